@@ -1,0 +1,116 @@
+// Package strictyaml reads YAML or JSON into a struct. It is strict about keys,
+// lenient about spelling, and every error names the key and its line.
+//
+// Fields are described by tags:
+//
+//	key:"name"           the key, matched without regard to case
+//	key:"name,required"  a key that must be present
+//	default:"text"       the value of an absent or null key
+//	oneOf:"a b c"        the words a string, or each string of a list, may be
+//	min:"1" max:"9"      the bounds of an integer or a duration
+//
+// An int field named Line receives the line on which its mapping starts.
+// Types may implement encoding.TextUnmarshaler or yaml.Unmarshaler.
+package strictyaml
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"reflect"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// Limits on a document. MaxValues counts aliases as what they expand to.
+const (
+	MaxBytes  = 256 << 10
+	MaxDepth  = 16
+	MaxValues = 50_000
+)
+
+// Parse returns the one document in data, or nil if there is none.
+func Parse(data []byte) (*yaml.Node, error) {
+	if len(data) > MaxBytes {
+		return nil, fmt.Errorf("the file is larger than the limit of %d KiB", MaxBytes>>10)
+	}
+	var found *yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(data)); ; {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			return found, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+		}
+		root := document.Content[0]
+		if isNull(root) {
+			continue
+		}
+		if found != nil {
+			return nil, fmt.Errorf("line %d: a second document starts here; keep one per file", root.Line)
+		}
+		budget := MaxValues
+		if err := expand(root, 1, &budget); err != nil {
+			return nil, err
+		}
+		found = root
+	}
+}
+
+// expand replaces aliases by their targets, within the limits.
+func expand(node *yaml.Node, depth int, budget *int) error {
+	if depth > MaxDepth {
+		return fmt.Errorf("line %d: nested deeper than the limit of %d levels", node.Line, MaxDepth)
+	}
+	if *budget--; *budget < 0 {
+		return fmt.Errorf("line %d: more values than the limit of %d", node.Line, MaxValues)
+	}
+	for i, child := range node.Content {
+		if child.Kind == yaml.AliasNode {
+			node.Content[i] = child.Alias
+		}
+		if err := expand(node.Content[i], depth+1, budget); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Decode fills the struct that target points to from a result of Parse.
+func Decode(document *yaml.Node, target any) error {
+	value := reflect.ValueOf(target).Elem()
+	if document == nil {
+		document = &yaml.Node{Kind: yaml.MappingNode}
+	}
+	return decoder{root: value.Type()}.value(document, value, "", "")
+}
+
+// Set gives text to the key at a dotted path, as if the document had said so.
+// For a list, text holds its items with commas between them.
+func Set(target any, path, text string) error {
+	value := reflect.ValueOf(target).Elem()
+	var found field
+	for key := range strings.SplitSeq(path, ".") {
+		var ok bool
+		if found, ok = fieldFor(value.Type(), key); !ok {
+			return fmt.Errorf("no key %s", path)
+		}
+		value = value.FieldByIndex(found.Index)
+	}
+	return decoder{}.value(fromText(text, value.Type()), value, "", found.Tag)
+}
+
+func fromText(text string, t reflect.Type) *yaml.Node {
+	if t.Kind() != reflect.Slice {
+		return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
+	}
+	list := &yaml.Node{Kind: yaml.SequenceNode}
+	for _, item := range strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' }) {
+		list.Content = append(list.Content, fromText(item, t.Elem()))
+	}
+	return list
+}
+
+func isNull(node *yaml.Node) bool { return node.ShortTag() == "!!null" }
