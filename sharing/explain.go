@@ -1,0 +1,123 @@
+package sharing
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// impossible says why d can never fit on this node, or "" if it can.
+func (n Node) impossible(d Demand) string {
+	for i, c := range d.Claims {
+		for _, other := range d.Claims[:i] {
+			if other.Container == c.Container {
+				return fmt.Sprintf("container %s asks for both %s and %s; keep one of them", c.Container, other.Resource, c.Resource)
+			}
+		}
+		for _, b := range n.Ledger.Of(d.Pod.UID) {
+			if b.Container == c.Container {
+				return fmt.Sprintf("container %s asks for both %s and %s; keep one of them", c.Container, b.Resource, c.Resource)
+			}
+		}
+		if units := len(c.IDs); c.Resource == Fraction && units > 100 && units%100 != 0 {
+			return fmt.Sprintf("%s, but a fraction lies on one GPU; ask for at most 100, or for whole GPUs with %d",
+				c.describe(), (units/100+1)*100)
+		}
+	}
+	empty := placer{
+		Node:   Node{Plan: n.Plan},
+		barred: func(Offer, Claim) string { return "" },
+		rank:   func(o Offer, l Ledger) float64 { return float64(l.free(o.GPU)) },
+	}
+	if len(n.Plan.Offers) == 0 || empty.place(d) != nil {
+		return ""
+	}
+	for _, c := range d.Claims {
+		if empty.place(Demand{Claims: []Claim{c}}) != nil {
+			continue
+		}
+		offers := n.Plan.candidates(c)
+		switch {
+		case !isTicket(c.Resource):
+			return c.describe() + ", but the GPU that the kubelet chose is gone from this node; delete the pod"
+		case len(offers) == 0:
+			return c.describe() + ", which this node no longer offers; delete the pod or restore the config"
+		case c.Resource == MemoryGiB:
+			largest := slices.MaxFunc(offers, func(a, b Offer) int { return a.ticketCount(MemoryGiB) - b.ticketCount(MemoryGiB) })
+			return fmt.Sprintf("%s, but the largest GPU here has room for %d; lower the request", c.describe(), largest.ticketCount(MemoryGiB))
+		default:
+			return fmt.Sprintf("%s, but only %d of this node's GPUs are offered in fractions", c.describe(), len(offers))
+		}
+	}
+	return d.describe() + ", which would not fit together even on empty GPUs; lower the requests or split the pod"
+}
+
+// explain says what is free and what is in the way of a pod that does not fit now.
+func (p placer) explain(d Demand) string {
+	if len(p.Plan.Offers) == 0 {
+		return d.describe() + ", but the node has no GPU to give: its driver or its config is not ready"
+	}
+	var notes []string
+	for _, o := range p.Plan.Offers {
+		at := slices.IndexFunc(d.Claims, func(c Claim) bool { return o.serves(c) })
+		if at < 0 {
+			continue
+		}
+		note := p.barred(o, d.Claims[at])
+		if note == "" {
+			note = p.describeRoom(o)
+		}
+		notes = append(notes, fmt.Sprintf("GPU %d %s", o.Index, note))
+	}
+	return fmt.Sprintf("%s, but %s. It starts by itself when there is room", d.describe(), strings.Join(abridge(notes, 8), "; "))
+}
+
+func (p placer) describeRoom(o Offer) string {
+	var holders []string
+	room := p.room(o, p.Ledger)
+	for _, b := range p.Ledger.On(o.UUID) {
+		if g, _ := b.Grant(o.UUID); g.Kind == Uncapped {
+			room = 0
+		}
+		if !slices.Contains(holders, b.Pod.String()) {
+			holders = append(holders, b.Pod.String())
+		}
+	}
+	holders = abridge(holders, 3)
+	if bytes := p.unclaimed(o.UUID); bytes > 0 {
+		holders = append(holders, Size(bytes)+" of unknown processes")
+	}
+	if holders == nil {
+		return "is empty"
+	}
+	// The small addend keeps 39.9999% from reading as 39%.
+	return fmt.Sprintf("has %d%% (%s) free, beside %s", int(room*100+1e-6), Size(int64(room*float64(o.Memory))), strings.Join(holders, ", "))
+}
+
+func abridge(items []string, limit int) []string {
+	if len(items) <= limit {
+		return items
+	}
+	return append(items[:limit:limit], fmt.Sprintf("%d more", len(items)-limit))
+}
+
+func (p Plan) candidates(c Claim) []Offer {
+	return filter(p.Offers, func(o Offer) bool { return o.serves(c) })
+}
+
+// serves reports whether c could lie on this GPU.
+func (o Offer) serves(c Claim) bool {
+	return slices.Contains(o.tickets, c.Resource) || slices.ContainsFunc(c.IDs, func(id string) bool { return GPUOf(id) == o.UUID })
+}
+
+func (c Claim) describe() string {
+	return fmt.Sprintf("container %s asks for %d of %s", c.Container, len(c.IDs), c.Resource)
+}
+
+func (d Demand) describe() string {
+	var parts []string
+	for _, c := range d.Claims {
+		parts = append(parts, c.describe())
+	}
+	return strings.Join(abridge(parts, 4), " and ")
+}

@@ -1,0 +1,167 @@
+package sharing
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// A Pod names a pod. Without an API server only its UID is known.
+type Pod struct {
+	UID       string `json:"uid"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name,omitempty"`
+}
+
+func (p Pod) String() string {
+	if p.Name == "" {
+		return p.UID
+	}
+	return p.Namespace + "/" + p.Name
+}
+
+// A Claim is the ids of one resource that the kubelet gave to one container.
+type Claim struct {
+	Container string
+	Resource  string
+	IDs       []string
+	// Nonce names the CDI device that the container cannot start without.
+	// It is empty if the container got its GPUs at Allocate, from any plugin.
+	Nonce string
+}
+
+// A Demand is all the claims of one pod.
+type Demand struct {
+	Pod      Pod
+	Priority int32
+	Created  time.Time
+	Claims   []Claim
+	// Complete says that the kubelet has allocated for every container.
+	// Until then the pod is not bound, and only keeps others off the GPUs it names.
+	Complete bool
+}
+
+// A Kind is a way to use a GPU.
+type Kind string
+
+// The kinds of grant.
+const (
+	Whole    Kind = "whole"    // alone on the GPU
+	Capped   Kind = "capped"   // up to a number of bytes
+	Uncapped Kind = "uncapped" // among other uncapped replicas
+)
+
+// A Grant is a container's part of one GPU.
+type Grant struct {
+	GPU   string  `json:"gpu"`
+	Kind  Kind    `json:"kind"`
+	Bytes int64   `json:"bytes,omitempty"` // the cap, or the size of a whole GPU
+	Share float64 `json:"share"`           // of the GPU, from 0 to 1
+}
+
+// A Binding is a claim that has been placed. Its JSON form is stored on the node.
+type Binding struct {
+	Pod       Pod     `json:"pod"`
+	Container string  `json:"container"`
+	Resource  string  `json:"resource"`
+	Units     int     `json:"units"`
+	Nonce     string  `json:"nonce,omitempty"`
+	Grants    []Grant `json:"grants"`
+	// Reuses lists the pod's containers that hold some of the same ids. The
+	// kubelet reuses ids only between containers that never run together.
+	Reuses []string `json:"reuses,omitempty"`
+}
+
+// Grant returns b's part of a GPU.
+func (b Binding) Grant(gpu string) (Grant, bool) {
+	for _, g := range b.Grants {
+		if g.GPU == gpu {
+			return g, true
+		}
+	}
+	return Grant{}, false
+}
+
+// A Ledger is the bindings of one node.
+type Ledger []Binding
+
+// Of returns the bindings of the pod with that UID.
+func (l Ledger) Of(uid string) Ledger {
+	return filter(l, func(b Binding) bool { return b.Pod.UID == uid })
+}
+
+// On returns the bindings that have a part of the GPU with that UUID.
+func (l Ledger) On(gpu string) Ledger {
+	return filter(l, func(b Binding) bool { _, ok := b.Grant(gpu); return ok })
+}
+
+// Allocated returns the share of a GPU that is promised, from 0 to 1.
+func (l Ledger) Allocated(gpu string) float64 {
+	return min(1, charge(l, gpu, func(g Grant) float64 { return g.Share }))
+}
+
+// free returns the bytes of gpu that are not promised. It is negative if too many are.
+func (l Ledger) free(gpu GPU) int64 {
+	return gpu.capacity() - charge(l, gpu.UUID, func(g Grant) int64 {
+		if g.Kind == Whole {
+			return gpu.capacity()
+		}
+		return g.Bytes
+	})
+}
+
+// charge adds up, pod by pod, the most that the pod's containers can hold on a GPU at once.
+func charge[T int64 | float64](l Ledger, gpu string, size func(Grant) T) T {
+	var total T
+	for rest := l.On(gpu); len(rest) > 0; {
+		uid := rest[0].Pod.UID
+		total += peak(rest.Of(uid), func(b Binding) T { g, _ := b.Grant(gpu); return size(g) })
+		rest = filter(rest, func(b Binding) bool { return b.Pod.UID != uid })
+	}
+	return total
+}
+
+// peak is the size of the largest set of one pod's bindings that share no ids.
+func peak[T int64 | float64](pod Ledger, size func(Binding) T) T {
+	if len(pod) == 0 {
+		return 0
+	}
+	// Deciding first on the container that reuses most leaves little to decide.
+	first := slices.MaxFunc(pod, func(a, b Binding) int { return len(a.Reuses) - len(b.Reuses) })
+	rest := filter(pod, func(b Binding) bool { return b.Container != first.Container || b.Resource != first.Resource })
+	beside := filter(rest, func(b Binding) bool { return !slices.Contains(first.Reuses, b.Container) })
+	with := size(first) + peak(beside, size)
+	if len(beside) == len(rest) {
+		return with
+	}
+	return max(with, peak(rest, size))
+}
+
+// binding returns the binding of one of d's claims, without its grants.
+func (d Demand) binding(c Claim) Binding {
+	b := Binding{Pod: d.Pod, Container: c.Container, Resource: c.Resource, Units: len(c.IDs), Nonce: c.Nonce}
+	ids := setOf(c.IDs)
+	for _, other := range d.Claims {
+		if other.Container != c.Container && other.Resource == c.Resource &&
+			slices.ContainsFunc(other.IDs, func(id string) bool { return ids[id] }) {
+			b.Reuses = append(b.Reuses, other.Container)
+		}
+	}
+	return b
+}
+
+func isTicket(resource string) bool { return resource == Fraction || resource == MemoryGiB }
+
+// GPUOf returns the UUID in a whole GPU's or a replica's id.
+func GPUOf(id string) string {
+	uuid, _, _ := strings.Cut(id, replicaMark)
+	return uuid
+}
+
+func setOf(items []string) map[string]bool {
+	set := make(map[string]bool, len(items))
+	for _, item := range items {
+		set[item] = true
+	}
+	return set
+}

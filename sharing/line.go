@@ -1,0 +1,165 @@
+package sharing
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+)
+
+// A Waiter is a pod whose claims are not bound.
+type Waiter struct {
+	Pod        Pod
+	Containers int
+	Never      bool // it cannot fit on this node as configured, however long it waits
+	Reason     string
+}
+
+// Serve binds every demand that fits, by priority and then by age. It returns
+// the ledger with the new bindings, and the pods that are left waiting.
+//
+// The first pod left waiting reserves the GPUs that it is nearest to fitting
+// on, so that smaller pods behind it cannot starve it. A pod that names its
+// GPUs reserves them wherever it stands.
+func (n Node) Serve() (Ledger, []Waiter) {
+	var line []Demand
+	n.Ledger, line = n.enrol()
+	slices.SortFunc(line, func(a, b Demand) int {
+		return cmp.Or(cmp.Compare(b.Priority, a.Priority), a.Created.Compare(b.Created), cmp.Compare(a.Pod.UID, b.Pod.UID))
+	})
+
+	var waiters []Waiter
+	reserved, headed := map[string]Pod{}, false
+	named := map[string]bool{}
+	for _, d := range line {
+		for _, uuid := range d.wholeGPUs() {
+			named[uuid] = true
+		}
+	}
+	for _, d := range line {
+		if !d.Complete {
+			reserve(reserved, d.Pod, d.wholeGPUs())
+			continue
+		}
+		waiter := Waiter{Pod: d.Pod, Containers: len(d.Claims), Reason: n.impossible(d)}
+		if waiter.Never = waiter.Reason != ""; waiter.Never {
+			waiters = append(waiters, waiter)
+			continue
+		}
+		p := n.placer(reserved, named)
+		if bindings := p.place(d); bindings != nil {
+			n.Ledger = append(n.Ledger, bindings...)
+			continue
+		}
+		waiter.Reason = p.explain(d)
+		waiters = append(waiters, waiter)
+		if !headed {
+			gpus := p.nearest(d)
+			headed = gpus != nil
+			reserve(reserved, d.Pod, gpus)
+		}
+		reserve(reserved, d.Pod, d.wholeGPUs())
+	}
+	return n.Ledger, waiters
+}
+
+func reserve(reserved map[string]Pod, pod Pod, gpus []string) {
+	for _, uuid := range gpus {
+		if _, taken := reserved[uuid]; !taken {
+			reserved[uuid] = pod
+		}
+	}
+}
+
+// enrol returns the demands with only their unbound claims, and the ledger with
+// the claims that need no placing: containers that already have their GPUs.
+func (n Node) enrol() (Ledger, []Demand) {
+	ledger := slices.Clone(n.Ledger)
+	var line []Demand
+	for _, d := range n.Demands {
+		rest := d
+		rest.Claims = nil
+		for _, c := range d.Claims {
+			at := slices.IndexFunc(ledger, func(b Binding) bool {
+				return b.Pod.UID == d.Pod.UID && b.Container == c.Container && b.Resource == c.Resource
+			})
+			switch {
+			case at >= 0:
+				// A kubelet that lost its checkpoint allocates again. The container keeps its GPU.
+				ledger[at].Nonce = cmp.Or(c.Nonce, ledger[at].Nonce)
+				if d.Pod.Name != "" {
+					ledger[at].Pod = d.Pod
+				}
+				if ledger[at].Nonce == "" {
+					ledger[at].Reuses = d.binding(c).Reuses
+				}
+			case c.Nonce == "" && !isTicket(c.Resource):
+				b := d.binding(c)
+				b.Grants = n.Plan.pinned(c)
+				ledger = append(ledger, b)
+			default:
+				rest.Claims = append(rest.Claims, c)
+			}
+		}
+		if rest.Claims != nil {
+			line = append(line, rest)
+		}
+	}
+	return ledger, line
+}
+
+// placer places by the plan's policy, outside the reserved GPUs, and if it can
+// outside those that a pod further back has named.
+func (n Node) placer(reserved map[string]Pod, named map[string]bool) placer {
+	return placer{
+		Node: n,
+		barred: func(o Offer, c Claim) string {
+			if pod, ok := reserved[o.UUID]; ok {
+				return fmt.Sprintf("is kept for %s, which is ahead in line", pod)
+			}
+			if isTicket(c.Resource) && n.Draining(o) {
+				return "is draining for a config change"
+			}
+			return n.closed(o.UUID)
+		},
+		rank: func(o Offer, l Ledger) float64 {
+			rank := n.room(o, l)
+			if n.Plan.spread {
+				rank = -rank
+			}
+			if named[o.UUID] {
+				rank += 2
+			}
+			return rank
+		},
+	}
+}
+
+// room is the part of a GPU that is neither promised nor held by unknown processes.
+func (n Node) room(o Offer, l Ledger) float64 {
+	return float64(max(0, l.free(o.GPU)-n.unclaimed(o.UUID))) / float64(o.capacity())
+}
+
+// nearest returns the emptiest GPUs on which d will fit once their tenants have left.
+func (p placer) nearest(d Demand) []string {
+	now := p.Ledger
+	p.Ledger = nil
+	p.rank = func(o Offer, _ Ledger) float64 { return -p.room(o, now) }
+	var gpus []string
+	for _, b := range p.place(d) {
+		for _, g := range b.Grants {
+			gpus = append(gpus, g.GPU)
+		}
+	}
+	return gpus
+}
+
+// wholeGPUs lists the GPUs that d asks for whole and by name.
+func (d Demand) wholeGPUs() []string {
+	var gpus []string
+	for _, c := range d.Claims {
+		if !isTicket(c.Resource) {
+			gpus = append(gpus, filter(c.IDs, func(id string) bool { return GPUOf(id) == id })...)
+		}
+	}
+	return gpus
+}

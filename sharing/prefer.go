@@ -1,0 +1,103 @@
+package sharing
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+)
+
+// Prefer picks size of the available ids for a container, starting from those it must have.
+func (n Node) Prefer(resource string, available, must []string, size int) []string {
+	taken := setOf(must)
+	others := filter(available, func(id string) bool { return !taken[id] })
+	slices.Sort(others)
+	count := max(0, min(size-len(must), len(others)))
+	switch {
+	case count == 0:
+		others = nil
+	case isTicket(resource):
+		others = others[:count]
+	case GPUOf(others[0]) != others[0]:
+		others = n.preferReplicas(others, must, count)
+	default:
+		others = n.preferWhole(others, must, count)
+	}
+	return slices.Concat(must, others)
+}
+
+// preferWhole picks idle GPUs that are close together or, failing that, those nearest to idle.
+func (n Node) preferWhole(ids, must []string, count int) []string {
+	index := func(id string) int { o, _ := n.Plan.offer(id); return o.Index }
+	// Fractions fill GPUs from the lowest index, so starting from the highest
+	// keeps clear of one that is being bound at this moment.
+	slices.SortStableFunc(ids, func(a, b string) int {
+		return cmp.Or(cmp.Compare(n.Ledger.Allocated(a), n.Ledger.Allocated(b)), index(b)-index(a))
+	})
+	if idle := filter(ids, func(id string) bool { return len(n.Ledger.On(id)) == 0 }); len(idle) >= count {
+		return n.Plan.closest(idle, must, count)
+	}
+	return ids[:count]
+}
+
+// preferReplicas picks distinct GPUs while there are any: the least used, or the most.
+func (n Node) preferReplicas(ids, must []string, count int) []string {
+	free, mine := map[string][]string{}, map[string]int{}
+	for _, id := range ids {
+		free[GPUOf(id)] = append(free[GPUOf(id)], id)
+	}
+	for _, id := range must {
+		mine[GPUOf(id)]++
+	}
+	use := func(uuid string) float64 {
+		o, _ := n.Plan.offer(uuid)
+		used := 1 - float64(len(free[uuid]))/float64(max(o.replicas.count, 1))
+		if n.Plan.packReplicas {
+			return -used
+		}
+		return used
+	}
+	var picked []string
+	for range count {
+		best := slices.MinFunc(slices.Collect(maps.Keys(free)), func(a, b string) int {
+			return cmp.Or(mine[a]-mine[b], cmp.Compare(use(a), use(b)), cmp.Compare(a, b))
+		})
+		picked = append(picked, free[best][0])
+		mine[best]++
+		if free[best] = free[best][1:]; len(free[best]) == 0 {
+			delete(free, best)
+		}
+	}
+	return picked
+}
+
+// closest picks count of the candidates that, with the fixed GPUs, are best
+// connected. It grows a set from each candidate in turn. Among equally good
+// sets it takes the one that cuts the fewest links to the GPUs left over, then
+// the earliest.
+func (p Plan) closest(candidates, fixed []string, count int) []string {
+	links := func(from string, to []string) (sum int) {
+		o, _ := p.offer(from)
+		for _, uuid := range to {
+			sum += o.Closeness[uuid]
+		}
+		return sum
+	}
+	var best []string
+	var bestInner, bestCut int
+	for _, seed := range candidates {
+		set := append(slices.Clone(fixed), seed)
+		rest := filter(candidates, func(uuid string) bool { return uuid != seed })
+		for len(set) < len(fixed)+count {
+			next := slices.MaxFunc(rest, func(a, b string) int { return links(a, set) - links(b, set) })
+			set, rest = append(set, next), filter(rest, func(uuid string) bool { return uuid != next })
+		}
+		var inner, cut int
+		for _, uuid := range set {
+			inner, cut = inner+links(uuid, set), cut+links(uuid, rest)
+		}
+		if best == nil || inner > bestInner || inner == bestInner && cut < bestCut {
+			best, bestInner, bestCut = set[len(fixed):], inner, cut
+		}
+	}
+	return best
+}

@@ -1,0 +1,94 @@
+package sharing
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+)
+
+// An Owner is the container that a process runs in. It is zero outside Kubernetes.
+type Owner struct {
+	PodUID      string
+	ContainerID string
+}
+
+// A Process is one process's use of one GPU.
+type Process struct {
+	PID         int
+	Owner       Owner
+	Memory      int64   // bytes; 0 if the driver cannot say
+	Utilization float64 // share of the GPU's time, from 0 to 1
+}
+
+// Usage is what the processes of one owner take of one GPU.
+type Usage struct {
+	GPU         string
+	Owner       Owner
+	PIDs        []int
+	Memory      int64
+	Utilization float64
+
+	// Binding is what entitles them to it, or nil if nothing does.
+	Binding *Binding
+	// Guessed says that the owner could be another of the pod's containers.
+	// Binding is then the most generous of those in question.
+	Guessed bool
+}
+
+// Cap returns the bytes that u may hold, if it is capped.
+func (u Usage) Cap() (int64, bool) {
+	if u.Binding == nil {
+		return 0, false
+	}
+	g, _ := u.Binding.Grant(u.GPU)
+	return g.Bytes, g.Kind == Capped
+}
+
+// Attribute groups the processes on a GPU by container and finds each one's
+// binding. names gives container names by container id, as far as they are known.
+func (l Ledger) Attribute(gpu string, processes []Process, names map[string]string) []Usage {
+	byOwner := map[Owner]Usage{}
+	for _, p := range processes {
+		u := byOwner[p.Owner]
+		u.GPU, u.Owner, u.PIDs = gpu, p.Owner, append(u.PIDs, p.PID)
+		u.Memory, u.Utilization = u.Memory+p.Memory, min(1, u.Utilization+p.Utilization)
+		byOwner[p.Owner] = u
+	}
+	usages := slices.SortedFunc(maps.Values(byOwner), func(a, b Usage) int { return a.PIDs[0] - b.PIDs[0] })
+	tenants := l.On(gpu)
+	for i, u := range usages {
+		name, named := names[u.Owner.ContainerID]
+		candidates := filter(tenants.Of(u.Owner.PodUID), func(b Binding) bool { return !named || b.Container == name })
+		if len(candidates) == 0 {
+			continue
+		}
+		best := slices.MaxFunc(candidates, func(a, b Binding) int {
+			ga, _ := a.Grant(gpu)
+			gb, _ := b.Grant(gpu)
+			return cmp.Compare(ga.Bytes, gb.Bytes)
+		})
+		usages[i].Binding, usages[i].Guessed = &best, len(candidates) > 1
+	}
+	return usages
+}
+
+// Overruns remembers since when each container on one GPU has been over its cap.
+type Overruns map[Owner]time.Time
+
+// Judge takes the usages of a sample taken at now. It returns the overruns that
+// go on, and the usages that have been over their caps for at least grace.
+func (o Overruns) Judge(usages []Usage, now time.Time, grace time.Duration) (Overruns, []Usage) {
+	next := Overruns{}
+	var offenders []Usage
+	for _, u := range usages {
+		if limit, capped := u.Cap(); !capped || u.Memory <= limit {
+			continue
+		}
+		next[u.Owner] = cmp.Or(o[u.Owner], now)
+		if now.Sub(next[u.Owner]) >= grace {
+			offenders = append(offenders, u)
+		}
+	}
+	return next, offenders
+}
