@@ -1,0 +1,150 @@
+package nvml
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+	"tags.cncf.io/container-device-interface/specs-go"
+
+	"gpufrac/sharing"
+)
+
+// A Device is one physical GPU. Its exported fields do not change.
+type Device struct {
+	sharing.GPU
+	// Edits give a container the GPU's device nodes.
+	Edits specs.ContainerEdits
+
+	driver   *Driver
+	handle   nvml.Device
+	address  string // on the PCI bus
+	events   nvml.EventSet
+	lastSeen uint64 // the time of the newest utilisation sample
+}
+
+// GPUs describes the devices for the planner.
+func (d *Driver) GPUs() []sharing.GPU {
+	var gpus []sharing.GPU
+	for _, device := range d.Devices {
+		gpus = append(gpus, device.GPU)
+	}
+	return gpus
+}
+
+func (d *Driver) findDevices(sys string, log *slog.Logger) error {
+	count, ret := d.lib.DeviceGetCount()
+	if ret != nvml.SUCCESS {
+		return fmt.Errorf("counting GPUs: %w", ret)
+	}
+	for index := range count {
+		device, err := d.describe(index, sys)
+		if err != nil {
+			log.Error("GPU left out", "gpu", index, "error", err)
+		} else if !strings.HasSuffix(device.Name, "DGX Display") {
+			d.Devices = append(d.Devices, device)
+		}
+	}
+	links := map[*Device]map[string]int{}
+	for _, device := range d.Devices {
+		links[device] = device.nvlinks()
+	}
+	for _, a := range d.Devices {
+		for _, b := range d.Devices {
+			if a != b {
+				count := links[a][b.address] + min(links[a][toSwitch], links[b][toSwitch])
+				a.Closeness[b.UUID] = 100*count + a.pcieCloseness(b)
+			}
+		}
+	}
+	return nil
+}
+
+func (d *Driver) describe(index int, sys string) (*Device, error) {
+	handle, ret := d.lib.DeviceGetHandleByIndex(index)
+	if ret != nvml.SUCCESS {
+		return nil, ret
+	}
+	uuid, uuidRet := handle.GetUUID()
+	name, nameRet := handle.GetName()
+	pci, pciRet := handle.GetPciInfo()
+	mig, _, migRet := handle.GetMigMode()
+	device := &Device{driver: d, handle: handle, address: address(pci)}
+	memory, err := device.memory()
+	if err := errors.Join(failure(uuidRet), failure(nameRet), failure(pciRet), failure(migRet), err); err != nil {
+		return nil, err
+	}
+	device.GPU = sharing.GPU{
+		Index: index, UUID: uuid, Name: name, NUMA: numaNode(sys, device.address),
+		MIG: migRet == nvml.SUCCESS && mig == nvml.DEVICE_MIG_ENABLE, Closeness: map[string]int{},
+	}
+	if memory != nil {
+		device.Memory = memory.usable
+	}
+	if events, ret := d.lib.EventSetCreate(); ret == nvml.SUCCESS {
+		device.events = events
+		_ = handle.RegisterEvents(nvml.EventTypeXidCriticalError, events) // some GPUs have no events; the set then stays quiet
+	}
+	return device, nil
+}
+
+// failure turns a return code into an error. A GPU that cannot report a figure has not failed.
+func failure(ret nvml.Return) error {
+	switch ret {
+	case nvml.SUCCESS, nvml.ERROR_NOT_SUPPORTED, nvml.ERROR_NO_PERMISSION:
+		return nil
+	case nvml.ERROR_UNINITIALIZED, nvml.ERROR_DRIVER_NOT_LOADED, nvml.ERROR_LIB_RM_VERSION_MISMATCH:
+		return fmt.Errorf("%w: %w", ErrDriverGone, ret)
+	default:
+		return ret
+	}
+}
+
+func address(pci nvml.PciInfo) string {
+	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
+}
+
+func numaNode(sys, address string) int {
+	text, _ := os.ReadFile(filepath.Join(sys, "bus/pci/devices", address, "numa_node"))
+	node, err := strconv.Atoi(strings.TrimSpace(string(text)))
+	if err != nil {
+		return -1
+	}
+	return node
+}
+
+const toSwitch = "switch"
+
+// nvlinks counts the GPU's active links by the address at their far end, or as toSwitch.
+func (d *Device) nvlinks() map[string]int {
+	links := map[string]int{}
+	for link := range nvml.NVLINK_MAX_LINKS {
+		if state, ret := d.handle.GetNvLinkState(link); ret != nvml.SUCCESS || state != nvml.FEATURE_ENABLED {
+			continue
+		}
+		if d.driver.has("nvmlDeviceGetNvLinkRemoteDeviceType") {
+			if kind, ret := d.handle.GetNvLinkRemoteDeviceType(link); ret == nvml.SUCCESS && kind == nvml.NVLINK_DEVICE_TYPE_SWITCH {
+				links[toSwitch]++
+				continue
+			}
+		}
+		if pci, ret := d.handle.GetNvLinkRemotePciInfo(link); ret == nvml.SUCCESS {
+			links[address(pci)]++
+		}
+	}
+	return links
+}
+
+// pcieCloseness runs from 50, for one board, through a PCIe switch and a NUMA node, to 0.
+func (d *Device) pcieCloseness(other *Device) int {
+	level, ret := d.handle.GetTopologyCommonAncestor(other.handle)
+	if ret != nvml.SUCCESS {
+		return 0
+	}
+	return int(nvml.TOPOLOGY_SYSTEM - level)
+}

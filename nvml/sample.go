@@ -1,0 +1,151 @@
+package nvml
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+
+	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"gpufrac/sharing"
+)
+
+// A Sample is one look at a GPU. A figure that the GPU cannot report is nil.
+type Sample struct {
+	MemoryUsed  *float64 // bytes, without the driver's reservation
+	Utilization *float64 // from 0 to 1
+	Temperature *float64 // degrees Celsius
+	Power       *float64 // watts
+	XIDs        []int    // raised since the last sample
+
+	Processes          []sharing.Process // by PID, without owners
+	ProcessMemory      bool              // whether their Memory means anything
+	ProcessUtilization bool              // whether their Utilization does
+}
+
+// Sample reads the GPU. Only one call per device may be in progress.
+// XIDs are returned even with an error.
+func (d *Device) Sample() (Sample, error) {
+	s := Sample{XIDs: d.xids()}
+	processes, err := d.processes()
+	if err != nil {
+		return s, err
+	}
+	memory, err := d.memory()
+	if err != nil {
+		return s, err
+	}
+	if s.ProcessMemory = memory != nil; s.ProcessMemory {
+		s.MemoryUsed = new(float64(memory.used))
+	}
+	rates, ret := d.handle.GetUtilizationRates()
+	s.Utilization = figure(float64(rates.Gpu)/100, ret)
+	celsius, ret := d.handle.GetTemperature(nvml.TEMPERATURE_GPU)
+	s.Temperature = figure(float64(celsius), ret)
+	milliwatts, ret := d.handle.GetPowerUsage()
+	s.Power = figure(float64(milliwatts)/1000, ret)
+
+	var busy map[int]float64
+	busy, s.ProcessUtilization = d.processUtilization()
+	for _, pid := range slices.Sorted(maps.Keys(processes)) {
+		s.Processes = append(s.Processes, sharing.Process{PID: pid, Memory: processes[pid], Utilization: busy[pid]})
+	}
+	return s, nil
+}
+
+func figure(value float64, ret nvml.Return) *float64 {
+	if ret != nvml.SUCCESS {
+		return nil
+	}
+	return &value
+}
+
+type memory struct{ usable, used int64 }
+
+// memory returns nil for a GPU that shares the host's memory.
+func (d *Device) memory() (*memory, error) {
+	if d.driver.has("nvmlDeviceGetMemoryInfo_v2") {
+		if m, ret := d.handle.GetMemoryInfo_v2(); ret == nvml.SUCCESS {
+			return &memory{usable: int64(m.Total - m.Reserved), used: int64(m.Used)}, nil
+		}
+	}
+	m, ret := d.handle.GetMemoryInfo()
+	if ret != nvml.SUCCESS {
+		return nil, failure(ret)
+	}
+	// This version counts the driver's reservation as used: it is what no process accounts for.
+	processes, err := d.processes()
+	var used int64
+	for _, bytes := range processes {
+		used += bytes
+	}
+	return &memory{usable: min(int64(m.Free)+used, int64(m.Total)), used: used}, err
+}
+
+// processes returns the memory of each process, from all of the driver's lists.
+func (d *Device) processes() (map[int]int64, error) {
+	lists := []func() ([]nvml.ProcessInfo, nvml.Return){d.handle.GetComputeRunningProcesses, d.handle.GetGraphicsRunningProcesses}
+	if d.driver.has("nvmlDeviceGetMPSComputeRunningProcesses_v3") {
+		lists = append(lists, d.handle.GetMPSComputeRunningProcesses)
+	}
+	processes := map[int]int64{}
+	for _, list := range lists {
+		infos, ret := list()
+		if err := failure(ret); err != nil {
+			return nil, err
+		}
+		for _, info := range infos {
+			if info.UsedGpuMemory > math.MaxInt64 { // the driver's -1: unknown
+				info.UsedGpuMemory = 0
+			}
+			processes[int(info.Pid)] = max(processes[int(info.Pid)], int64(info.UsedGpuMemory))
+		}
+	}
+	return processes, nil
+}
+
+// processUtilization returns each busy process's share of the time since the last call.
+func (d *Device) processUtilization() (busy map[int]float64, ok bool) {
+	if !d.driver.has("nvmlDeviceGetProcessUtilization") {
+		return nil, false
+	}
+	for range 3 {
+		samples, ret := d.utilizationSamples()
+		if ret == nvml.ERROR_INSUFFICIENT_SIZE {
+			continue
+		}
+		if ret != nvml.SUCCESS {
+			return nil, ret == nvml.ERROR_NOT_FOUND // which means idle
+		}
+		busy = map[int]float64{}
+		slices.SortFunc(samples, func(a, b nvml.ProcessUtilizationSample) int { return cmp.Compare(a.TimeStamp, b.TimeStamp) })
+		for _, s := range samples {
+			busy[int(s.Pid)] = min(1, float64(s.SmUtil)/100)
+			d.lastSeen = max(d.lastSeen, s.TimeStamp)
+		}
+		return busy, true
+	}
+	return nil, false
+}
+
+// utilizationSamples survives go-nvml's panic when a process turns busy between its two calls.
+func (d *Device) utilizationSamples() (samples []nvml.ProcessUtilizationSample, ret nvml.Return) {
+	defer func() {
+		if recover() != nil {
+			ret = nvml.ERROR_INSUFFICIENT_SIZE
+		}
+	}()
+	return d.handle.GetProcessUtilization(d.lastSeen)
+}
+
+func (d *Device) xids() (xids []int) {
+	for d.events != nil && len(xids) < 100 {
+		event, ret := d.events.Wait(0)
+		if ret != nvml.SUCCESS {
+			break
+		}
+		xids = append(xids, int(event.EventData))
+	}
+	return xids
+}
