@@ -1,0 +1,108 @@
+package plugin
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"gpufrac/sharing"
+)
+
+// A Checkpoint reads the kubelet's record of which container holds which ids.
+// No public API gives the pod's UID, its init containers or the Allocate reply,
+// so this file alone knows the kubelet's private format.
+type Checkpoint struct {
+	path   string
+	read   fs.FileInfo
+	claims map[string][]sharing.Claim
+}
+
+// NewCheckpoint returns a reader for the kubelet under that root directory.
+func NewCheckpoint(kubeletRoot string) *Checkpoint {
+	return &Checkpoint{path: filepath.Join(kubeletRoot, socketDir, "kubelet_internal_checkpoint")}
+}
+
+// Claims returns the GPU claims by pod UID, with their ids sorted. The kubelet
+// lists a pod for some time after it has ended. With an error comes the last
+// good result. Callers must not change it.
+func (c *Checkpoint) Claims() (map[string][]sharing.Claim, error) {
+	info, err := os.Stat(c.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return c.claims, nil // the kubelet has never had a plugin, or is replacing the file
+	}
+	if err == nil && c.read != nil && os.SameFile(info, c.read) && info.ModTime().Equal(c.read.ModTime()) && info.Size() == c.read.Size() {
+		return c.claims, nil
+	}
+	data, err := os.ReadFile(c.path)
+	if err != nil {
+		return c.claims, fmt.Errorf("reading the kubelet's checkpoint: %w", err)
+	}
+	claims, err := parseCheckpoint(data)
+	if err != nil {
+		return c.claims, fmt.Errorf("the kubelet's checkpoint %s is not in a known format: %w", c.path, err)
+	}
+	c.read, c.claims = info, claims
+	return claims, nil
+}
+
+// Forget makes the next call read the file, even if it looks unchanged.
+func (c *Checkpoint) Forget() { c.read = nil }
+
+func parseCheckpoint(data []byte) (map[string][]sharing.Claim, error) {
+	var file struct {
+		Data *struct {
+			PodDeviceEntries []struct {
+				PodUID, ContainerName, ResourceName string
+				DeviceIDs                           map[string][]string // by NUMA node
+				AllocResp                           []byte
+			}
+		}
+	}
+	if err := json.Unmarshal(data, &file); err != nil {
+		return nil, err
+	}
+	if file.Data == nil {
+		return nil, errors.New("it has no Data")
+	}
+	claims := map[string][]sharing.Claim{}
+	for _, entry := range file.Data.PodDeviceEntries {
+		if entry.PodUID == "" || entry.ContainerName == "" || entry.ResourceName == "" {
+			return nil, errors.New("an entry lacks its pod, container or resource")
+		}
+		claim := sharing.Claim{Container: entry.ContainerName, Resource: entry.ResourceName}
+		for _, ids := range entry.DeviceIDs {
+			claim.IDs = append(claim.IDs, ids...)
+		}
+		slices.Sort(claim.IDs)
+		claim.IDs = slices.Compact(claim.IDs)
+		if !isOurs(claim) {
+			continue
+		}
+		var reply api.ContainerAllocateResponse
+		if err := proto.Unmarshal(entry.AllocResp, &reply); err != nil {
+			return nil, fmt.Errorf("the Allocate reply of pod %s: %w", entry.PodUID, err)
+		}
+		claim.Nonce = nonceOf(&reply)
+		claims[entry.PodUID] = append(claims[entry.PodUID], claim)
+	}
+	for _, list := range claims {
+		slices.SortFunc(list, func(a, b sharing.Claim) int {
+			return strings.Compare(a.Container+" "+a.Resource, b.Container+" "+b.Resource)
+		})
+	}
+	return claims, nil
+}
+
+// isOurs accepts tickets, and whole GPUs and replicas from any plugin.
+func isOurs(c sharing.Claim) bool {
+	return len(c.IDs) > 0 && (c.Resource == sharing.Fraction || c.Resource == sharing.MemoryGiB ||
+		strings.HasPrefix(c.Resource, "nvidia.com/") && strings.HasPrefix(c.IDs[0], "GPU-"))
+}

@@ -1,0 +1,97 @@
+package plugin
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync/atomic"
+
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+
+	"gpufrac/internal/wake"
+	"gpufrac/sharing"
+)
+
+// A server is the device plugin of one resource.
+type server struct {
+	api.UnimplementedDevicePluginServer
+	resource, dir string
+	backend       Backend
+	log           *slog.Logger
+
+	devices wake.Value[[]sharing.Device]
+	streams atomic.Int32
+	hangUps wake.Value[struct{}] // set whenever a stream ends
+}
+
+func options() *api.DevicePluginOptions {
+	return &api.DevicePluginOptions{PreStartRequired: true, GetPreferredAllocationAvailable: true}
+}
+
+func (s *server) setDevices(devices []sharing.Device) {
+	if old, _ := s.devices.Get(); !slices.Equal(old, devices) {
+		s.devices.Set(devices)
+	}
+}
+
+func (s *server) GetDevicePluginOptions(context.Context, *api.Empty) (*api.DevicePluginOptions, error) {
+	return options(), nil
+}
+
+func (s *server) ListAndWatch(_ *api.Empty, stream api.DevicePlugin_ListAndWatchServer) error {
+	s.streams.Add(1)
+	defer s.hangUps.Set(struct{}{})
+	defer s.streams.Add(-1)
+	for {
+		devices, changed := s.devices.Get()
+		if err := stream.Send(listOf(devices)); err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-stream.Context().Done():
+			return nil
+		}
+	}
+}
+
+func listOf(devices []sharing.Device) *api.ListAndWatchResponse {
+	list := &api.ListAndWatchResponse{}
+	for _, d := range devices {
+		device := &api.Device{ID: d.ID, Health: api.Unhealthy}
+		if d.Healthy {
+			device.Health = api.Healthy
+		}
+		if d.NUMA >= 0 {
+			device.Topology = &api.TopologyInfo{Nodes: []*api.NUMANode{{ID: int64(d.NUMA)}}}
+		}
+		list.Devices = append(list.Devices, device)
+	}
+	return list
+}
+
+func (s *server) GetPreferredAllocation(_ context.Context, request *api.PreferredAllocationRequest) (*api.PreferredAllocationResponse, error) {
+	response := &api.PreferredAllocationResponse{}
+	for _, r := range request.GetContainerRequests() {
+		ids := s.backend.Prefer(s.resource, r.GetAvailableDeviceIDs(), r.GetMustIncludeDeviceIDs(), int(r.GetAllocationSize()))
+		response.ContainerResponses = append(response.ContainerResponses, &api.ContainerPreferredAllocationResponse{DeviceIDs: ids})
+	}
+	return response, nil
+}
+
+func (s *server) Allocate(_ context.Context, request *api.AllocateRequest) (*api.AllocateResponse, error) {
+	response := &api.AllocateResponse{}
+	for _, r := range request.GetContainerRequests() {
+		allocation, err := s.backend.Allocate(s.resource, r.GetDevicesIds())
+		if err != nil {
+			return nil, err
+		}
+		response.ContainerResponses = append(response.ContainerResponses, allocation.reply())
+	}
+	return response, nil
+}
+
+func (s *server) PreStartContainer(ctx context.Context, request *api.PreStartContainerRequest) (*api.PreStartContainerResponse, error) {
+	ids := slices.Compact(slices.Sorted(slices.Values(request.GetDevicesIds())))
+	return &api.PreStartContainerResponse{}, s.backend.PreStart(ctx, s.resource, ids)
+}

@@ -1,0 +1,142 @@
+package plugin
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"tags.cncf.io/container-device-interface/pkg/cdi"
+	"tags.cncf.io/container-device-interface/specs-go"
+
+	"gpufrac/sharing"
+)
+
+const (
+	driverKind, driverName = "gpufrac/driver", "installed"
+	driverFile             = "gpufrac-driver.json"
+
+	bindingKind       = "gpufrac/binding"
+	bindingPrefix     = "gpufrac-pod-"
+	bindingAnnotation = "gpufrac/binding"
+	bindingVersion    = 1
+)
+
+// record is the stored form of a binding.
+type record struct {
+	Version int `json:"version"`
+	sharing.Binding
+}
+
+// Specs is the CDI directory. It has one spec for the driver's files and one
+// for each bound pod, which is the only record of its bindings. A spec appears
+// by rename, so a pod's containers are bound all together or not at all.
+type Specs struct {
+	dir   string
+	cache *cdi.Cache
+}
+
+// OpenSpecs returns the specs in dir.
+func OpenSpecs(dir string) (*Specs, error) {
+	if err := os.MkdirAll(dir, 0o755); err != nil {
+		return nil, fmt.Errorf("making the CDI directory: %w", err)
+	}
+	cache, err := cdi.NewCache(cdi.WithSpecDirs(dir), cdi.WithAutoRefresh(false))
+	return &Specs{dir, cache}, err
+}
+
+// Load returns the stored bindings. A spec that cannot be read is named in the
+// error and left in place, and the others are still returned.
+func (s *Specs) Load() (sharing.Ledger, error) {
+	files, err := os.ReadDir(s.dir)
+	var ledger sharing.Ledger
+	for _, file := range files {
+		if !strings.HasPrefix(file.Name(), bindingPrefix) {
+			continue
+		}
+		path := filepath.Join(s.dir, file.Name())
+		bindings, failure := readBindings(path)
+		if failure != nil {
+			err = errors.Join(err, fmt.Errorf("%s: %w", path, failure))
+		}
+		ledger = append(ledger, bindings...)
+	}
+	return ledger, err
+}
+
+func readBindings(path string) (sharing.Ledger, error) {
+	spec, err := cdi.ReadSpec(path, 0)
+	if err != nil {
+		return nil, err
+	}
+	var bindings sharing.Ledger
+	for _, device := range spec.Devices {
+		var r record
+		if err := json.Unmarshal([]byte(device.Annotations[bindingAnnotation]), &r); err != nil {
+			return nil, fmt.Errorf("reading its %s annotation: %w", bindingAnnotation, err)
+		}
+		if r.Version != bindingVersion {
+			return nil, fmt.Errorf("it has format version %d, and this release reads version %d", r.Version, bindingVersion)
+		}
+		if r.Pod.UID == "" || len(r.Grants) == 0 {
+			return nil, errors.New("a binding lacks its pod or its GPUs")
+		}
+		bindings = append(bindings, r.Binding)
+	}
+	return bindings, nil
+}
+
+// WriteDriver stores what every GPU container gets.
+func (s *Specs) WriteDriver(edits specs.ContainerEdits) error {
+	return s.write(driverFile, driverKind, specs.Device{Name: driverName, ContainerEdits: edits})
+}
+
+// WritePod stores one pod's bindings, each with the edits that make it real.
+func (s *Specs) WritePod(bindings sharing.Ledger, editsOf func(sharing.Binding) (specs.ContainerEdits, error)) error {
+	var devices []specs.Device
+	for _, b := range bindings {
+		edits, err := editsOf(b)
+		if err != nil {
+			return err
+		}
+		// CDI's environment beats the pod's, which beats Allocate's.
+		edits.Env = append(edits.Env, visibleDevices+"="+void)
+		text, err := json.Marshal(record{bindingVersion, b})
+		if err != nil {
+			return err
+		}
+		devices = append(devices, specs.Device{
+			Name: b.Nonce, ContainerEdits: edits, Annotations: map[string]string{bindingAnnotation: string(text)},
+		})
+	}
+	return s.write(podFile(bindings[0].Pod.UID), bindingKind, devices...)
+}
+
+// HasDriver reports whether the driver's spec is in the directory.
+func (s *Specs) HasDriver() bool { return s.has(driverFile) }
+
+// HasPod reports whether a pod's spec is in the directory.
+func (s *Specs) HasPod(uid string) bool { return s.has(podFile(uid)) }
+
+// RemovePod ends a pod's bindings.
+func (s *Specs) RemovePod(uid string) error { return s.cache.RemoveSpec(podFile(uid)) }
+
+func (s *Specs) has(file string) bool {
+	_, err := os.Stat(filepath.Join(s.dir, file))
+	return err == nil
+}
+
+func (s *Specs) write(file, kind string, devices ...specs.Device) (err error) {
+	spec := &specs.Spec{Kind: kind, Devices: devices}
+	if spec.Version, err = specs.MinimumRequiredVersion(spec); err == nil {
+		err = s.cache.WriteSpec(spec, file)
+	}
+	if err != nil {
+		return fmt.Errorf("writing the CDI spec %s: %w", filepath.Join(s.dir, file), err)
+	}
+	return nil
+}
+
+func podFile(uid string) string { return bindingPrefix + filepath.Base(uid) + ".json" }
