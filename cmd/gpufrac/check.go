@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v3"
+
+	"gpufrac/internal/check"
+	"gpufrac/sharing"
+)
+
+func checkCommand() *cli.Command {
+	output := text(own, "output", "table", "table or json")
+	output.Aliases = []string{"o"}
+	return &cli.Command{
+		Name:      "check",
+		Usage:     "validate a config and print what a node would advertise",
+		ArgsUsage: "FILE",
+		Description: `FILE may be - for standard input. Without --gpus, this machine's GPUs are used.
+
+Examples:
+   gpufrac check --gpus 8xh100-80gb config.yaml
+   kubectl -n gpufrac get configmap gpufrac -o yaml | gpufrac check --config-map --gpus 2xt4 -`,
+		Flags: append([]cli.Flag{
+			text(own, "gpus", "", "the node to check for, such as 8xh100-80gb or 2xt4,a10"),
+			&cli.BoolFlag{Name: "config-map", Usage: "FILE is a ConfigMap manifest: check every profile", Sources: cli.EnvVars(own + "CHECK_CONFIG_MAP")},
+			output,
+		}, newConfigFlags()...),
+		Action: runCheck,
+	}
+}
+
+func runCheck(_ context.Context, cmd *cli.Command) (err error) {
+	if cmd.NArg() != 1 {
+		return errors.New("name one file to check; see gpufrac check --help")
+	}
+	format := cmd.String("output")
+	if format != "table" && format != "json" {
+		return fmt.Errorf("--output: %q is not table or json", format)
+	}
+	checker := check.Checker{Override: overrides(cmd), JSON: format == "json", Out: cmd.Root().Writer}
+	if description := cmd.String("gpus"); description != "" {
+		if checker.GPUs, err = sharing.Models(description); err != nil {
+			return fmt.Errorf("--gpus: %w", err)
+		}
+	}
+	name, input := "standard input", cmd.Root().Reader
+	if path := cmd.Args().First(); path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		name, input = path, file
+	}
+	if cmd.Bool("config-map") {
+		err = checker.ConfigMap(input)
+	} else {
+		err = checker.Config(input)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
+}

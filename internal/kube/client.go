@@ -1,0 +1,94 @@
+// Package kube is the daemon's view of the API server: its node's pods and
+// config, and the Events and annotations that it leaves. Nothing here blocks
+// its caller, so the daemon works on while the API server is away.
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/kubernetes/scheme"
+	typed "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/util/workqueue"
+
+	"gpufrac/internal/wake"
+)
+
+// A Client serves one node. Without an API server it knows no pods and sends nothing.
+type Client struct {
+	// Pods holds the node's pods, by the UID that the kubelet uses.
+	Pods wake.Value[map[string]Pod]
+
+	api      typed.CoreV1Interface // nil without an API server
+	node     string
+	log      *slog.Logger
+	events   record.EventBroadcaster
+	recorder record.EventRecorder
+	notes    workqueue.TypedRateLimitingInterface[note]
+}
+
+// Connect uses the kubeconfig file or, if that is empty, the pod's service account.
+// With neither, it returns a client without an API server.
+func Connect(kubeconfig, node string, log *slog.Logger) (*Client, error) {
+	c := &Client{node: node, log: log}
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
+		&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}, nil).ClientConfig()
+	if clientcmd.IsEmptyConfig(err) && kubeconfig == "" {
+		log.Warn("no API server: no Events, priorities or pod names")
+		return c, nil
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the credentials for the API server: %w", err)
+	}
+	if node == "" {
+		return nil, errors.New("set --node-name to this node's name in Kubernetes")
+	}
+	config.UserAgent, config.QPS, config.Burst = "gpufrac", 50, 100
+	if c.api, err = typed.NewForConfig(config); err != nil {
+		return nil, fmt.Errorf("setting up the API client: %w", err)
+	}
+	c.events = record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: spamKey}))
+	c.events.StartRecordingToSink(&typed.EventSinkImpl{Interface: c.api.Events("")})
+	c.recorder = c.events.NewRecorder(scheme.Scheme, core.EventSource{Component: "gpufrac", Host: node})
+	c.notes = workqueue.NewTypedRateLimitingQueue(noteBackOff())
+	return c, nil
+}
+
+// Connected reports whether there is an API server to ask, not whether it answers.
+func (c *Client) Connected() bool { return c.api != nil }
+
+// Run follows the node's pods and sends annotations until ctx ends.
+func (c *Client) Run(ctx context.Context) {
+	if !c.Connected() {
+		return
+	}
+	defer c.events.Shutdown()
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	defer c.notes.ShutDown()
+	workers.Go(func() { c.sendNotes(ctx) })
+	_, informer := c.watch("pods", "", "spec.nodeName", c.node, &core.Pod{}, cache.ResourceEventHandlerFuncs{
+		AddFunc:    c.podSeen,
+		UpdateFunc: func(_, pod any) { c.podSeen(pod) },
+		DeleteFunc: c.podGone,
+	})
+	informer.RunWithContext(ctx)
+}
+
+// watch returns an informer on the objects whose field has that value.
+func (c *Client) watch(resource, namespace, field, value string, kind runtime.Object, handler cache.ResourceEventHandler) (cache.Store, cache.Controller) {
+	return cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: cache.NewListWatchFromClient(c.api.RESTClient(), resource, namespace, fields.OneTermEqualSelector(field, value)),
+		ObjectType:    kind,
+		Handler:       handler,
+	})
+}

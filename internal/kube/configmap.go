@@ -1,0 +1,46 @@
+package kube
+
+import (
+	"context"
+	"sync"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/client-go/tools/cache"
+
+	"gpufrac/internal/wake"
+)
+
+// WatchConfigMap calls seen with a ConfigMap, which is nil if there is none,
+// and this node's labels: once both are known, and whenever either may have
+// changed. It returns when ctx ends. The client must be connected.
+func (c *Client) WatchConfigMap(ctx context.Context, namespace, name string, seen func(*core.ConfigMap, map[string]string)) {
+	var changes wake.Value[struct{}]
+	note := func(any) { changes.Set(struct{}{}) }
+	handler := cache.ResourceEventHandlerFuncs{AddFunc: note, UpdateFunc: func(_, _ any) { note(nil) }, DeleteFunc: note}
+	configMaps, configMapInformer := c.watch("configmaps", namespace, "metadata.name", name, &core.ConfigMap{}, handler)
+	nodes, nodeInformer := c.watch("nodes", "", "metadata.name", c.node, &core.Node{}, handler)
+
+	var informers sync.WaitGroup
+	defer informers.Wait()
+	informers.Go(func() { configMapInformer.RunWithContext(ctx) })
+	informers.Go(func() { nodeInformer.RunWithContext(ctx) })
+	for cache.WaitForCacheSync(ctx.Done(), configMapInformer.HasSynced, nodeInformer.HasSynced) && ctx.Err() == nil {
+		_, changed := changes.Get()
+		if node := only[core.Node](nodes); node != nil {
+			seen(only[core.ConfigMap](configMaps), node.Labels)
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+		}
+	}
+}
+
+func only[T any](store cache.Store) *T {
+	for _, object := range store.List() {
+		if typed, ok := object.(*T); ok {
+			return typed
+		}
+	}
+	return nil
+}

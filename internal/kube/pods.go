@@ -1,0 +1,105 @@
+package kube
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/cache"
+
+	"gpufrac/sharing"
+)
+
+// rememberDeleted is far longer than the kubelet takes to remove a pod's
+// directory, which from then on is the sign that the pod has gone.
+const rememberDeleted = 10 * time.Minute
+
+// A Pod is what the daemon needs to know of one.
+type Pod struct {
+	sharing.Pod
+	Priority    int32
+	Created     time.Time
+	Annotations map[string]string
+	Claims      int // how many containers ask for how many nvidia.com resources
+	Deleting    bool
+	Finished    bool              // for good: it succeeded, failed or was deleted
+	Names       map[string]string // of containers, by id
+	Exited      []string          // the containers that are not running and have run
+
+	apiUID  types.UID // differs from UID for a static pod
+	deleted time.Time
+}
+
+func podOf(p *core.Pod) Pod {
+	pod := Pod{
+		Pod:         sharing.Pod{UID: string(p.UID), Namespace: p.Namespace, Name: p.Name},
+		Created:     p.CreationTimestamp.Time,
+		Annotations: p.Annotations,
+		Deleting:    p.DeletionTimestamp != nil,
+		Finished:    p.Status.Phase == core.PodSucceeded || p.Status.Phase == core.PodFailed,
+		Names:       map[string]string{},
+		apiUID:      p.UID,
+	}
+	// Anyone can write this annotation, but a hash without dashes is no ordinary pod's UID.
+	if hash := p.Annotations[core.MirrorPodAnnotationKey]; len(hash) == 32 && !strings.Contains(hash, "-") {
+		pod.UID = hash
+	}
+	if p.Spec.Priority != nil {
+		pod.Priority = *p.Spec.Priority
+	}
+	for _, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
+		for name, amount := range container.Resources.Limits {
+			if strings.HasPrefix(string(name), "nvidia.com/") && !amount.IsZero() {
+				pod.Claims++
+			}
+		}
+	}
+	for _, status := range slices.Concat(p.Status.InitContainerStatuses, p.Status.ContainerStatuses, p.Status.EphemeralContainerStatuses) {
+		if _, id, ok := strings.Cut(status.ContainerID, "://"); ok {
+			pod.Names[id] = status.Name
+		}
+		if status.State.Terminated != nil {
+			pod.Exited = append(pod.Exited, status.Name)
+		}
+	}
+	return pod
+}
+
+func (c *Client) podSeen(object any) {
+	if p, ok := object.(*core.Pod); ok {
+		c.changePods(func(pods map[string]Pod) { pod := podOf(p); pods[pod.UID] = pod })
+	}
+}
+
+// podGone believes a deletion that it was told of. A pod that is only missing
+// from a new list, or whose mirror was deleted, is forgotten instead.
+func (c *Client) podGone(object any) {
+	missing, inferred := object.(cache.DeletedFinalStateUnknown)
+	if inferred {
+		object = missing.Obj
+	}
+	p, ok := object.(*core.Pod)
+	if !ok {
+		return
+	}
+	c.changePods(func(pods map[string]Pod) {
+		pod := podOf(p)
+		pod.Finished, pod.deleted = true, time.Now()
+		if pods[pod.UID] = pod; inferred || pod.UID != string(pod.apiUID) {
+			delete(pods, pod.UID)
+		}
+	})
+}
+
+func (c *Client) changePods(change func(map[string]Pod)) {
+	c.Pods.Update(func(old map[string]Pod) map[string]Pod {
+		pods := map[string]Pod{}
+		maps.Copy(pods, old)
+		maps.DeleteFunc(pods, func(_ string, p Pod) bool { return !p.deleted.IsZero() && time.Since(p.deleted) > rememberDeleted })
+		change(pods)
+		return pods
+	})
+}

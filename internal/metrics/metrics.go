@@ -1,0 +1,198 @@
+// Package metrics serves the daemon's state to Prometheus and to the kubelet's probes.
+package metrics
+
+import (
+	"fmt"
+	"net/http"
+	"runtime"
+	"slices"
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"gpufrac/sharing"
+)
+
+// A Snapshot is what one scrape shows. A nil figure is left out.
+type Snapshot struct {
+	DriverVersion string
+	GPUs          []GPU
+	Containers    []Container
+	Kills         []Kill
+	Waiting       int
+	NeverFitting  int
+	ConfigValid   bool
+}
+
+// GPU holds the figures of one GPU.
+type GPU struct {
+	sharing.GPU
+	Mode                            string
+	Healthy                         bool
+	Allocated                       float64
+	Used, Unclaimed                 *float64
+	Utilization, Temperature, Power *float64
+	XIDs                            map[int]int
+}
+
+// A Tenant is one container on one GPU.
+type Tenant struct {
+	GPU       int
+	UUID      string
+	Pod       sharing.Pod
+	Container string
+}
+
+// Container holds the figures of one tenant.
+type Container struct {
+	Tenant
+	Share             float64
+	Limit, Used, Peak *float64
+	Utilization, Idle *float64
+}
+
+// Kill counts a tenant's kills, with its use and its cap at the last one.
+type Kill struct {
+	Tenant
+	Count       int
+	Used, Limit int64
+}
+
+// A Daemon is the source of what is served. Its methods must not block.
+type Daemon interface {
+	Snapshot() Snapshot
+	Alive() error
+	Ready() error
+}
+
+// NewBindDuration returns the histogram of how long pods take to be bound.
+func NewBindDuration() prometheus.Histogram {
+	return prometheus.NewHistogram(prometheus.HistogramOpts{
+		Name:    "gpufrac_bind_duration_seconds",
+		Help:    "Time from a pod's joining the line to its binding, any wait for room included.",
+		Buckets: []float64{0.001, 0.005, 0.025, 0.1, 1, 5, 30, 120, 600, 3600},
+	})
+}
+
+// Handler serves /metrics, /healthz and /readyz.
+func Handler(daemon Daemon, version string, more ...prometheus.Collector) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collector{daemon, version}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(more...)
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
+	mux.Handle("GET /healthz", probe(daemon.Alive))
+	mux.Handle("GET /readyz", probe(daemon.Ready))
+	return mux
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ok")
+	}
+}
+
+type collector struct {
+	daemon  Daemon
+	version string
+}
+
+// Describe sends nothing, which tells the registry that the series vary.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(out chan<- prometheus.Metric) {
+	s := c.daemon.Snapshot()
+	node := series{out: out}
+	node.with("version", c.version, "goversion", runtime.Version()).gauge("build_info", "Always 1.", new(1.0))
+	node.gauge("config_valid", "1 if the latest config is in force, 0 if it was refused.", truth(s.ConfigValid))
+	const waiting = "Containers that have no GPU yet: for lack of room, or because they can never fit."
+	node.with("reason", "no_room").gauge("waiting_containers", waiting, new(float64(s.Waiting)))
+	node.with("reason", "never_fits").gauge("waiting_containers", waiting, new(float64(s.NeverFitting)))
+
+	for _, g := range s.GPUs {
+		gpu := node.with("gpu", strconv.Itoa(g.Index), "uuid", g.UUID)
+		gpu.with("model", g.Name, "driver", s.DriverVersion, "mode", g.Mode).gauge("gpu_info", "Always 1.", new(1.0))
+		gpu.gauge("gpu_healthy", "1 if the GPU answers the driver.", truth(g.Healthy))
+		if g.Memory > 0 {
+			gpu.gauge("gpu_memory_total_bytes", "Memory that processes can use: the total less the driver's reservation.", new(float64(g.Memory)))
+		}
+		gpu.gauge("gpu_memory_used_bytes", "Memory in use.", g.Used)
+		gpu.gauge("gpu_memory_unclaimed_bytes", "Memory held by processes that have no binding on the GPU.", g.Unclaimed)
+		gpu.gauge("gpu_utilization_ratio", "Share of time in which a kernel ran.", g.Utilization)
+		gpu.gauge("gpu_allocated_ratio", "Share of the GPU that is bound to containers.", &g.Allocated)
+		gpu.gauge("gpu_temperature_celsius", "Temperature of the GPU's die.", g.Temperature)
+		gpu.gauge("gpu_power_watts", "Power draw.", g.Power)
+		for xid, count := range g.XIDs {
+			gpu.with("xid", strconv.Itoa(xid)).counter("gpu_xid_errors_total", "XID errors raised.", new(float64(count)))
+		}
+	}
+	for _, c := range s.Containers {
+		container := node.of(c.Tenant)
+		container.gauge("container_memory_used_bytes", "GPU memory held by the container's processes.", c.Used)
+		container.gauge("container_memory_peak_bytes", "The most that any sample has shown it to hold.", c.Peak)
+		container.gauge("container_memory_limit_bytes", "Its cap, or the size of its whole GPU.", c.Limit)
+		container.gauge("container_utilization_ratio", "Share of the GPU's time that its kernels took.", c.Utilization)
+		container.gauge("container_share_ratio", "Share of the GPU that it was granted.", &c.Share)
+		container.gauge("container_idle_seconds", "Time since it last ran a kernel, or since it was first seen.", c.Idle)
+	}
+	for _, k := range s.Kills {
+		kill := node.of(k.Tenant)
+		kill.counter("memory_kills_total", "Times that a container was killed for going over its cap.", new(float64(k.Count)))
+		kill.gauge("memory_kill_used_bytes", "What it held at the last kill.", new(float64(k.Used)))
+		kill.gauge("memory_kill_limit_bytes", "Its cap at the last kill.", new(float64(k.Limit)))
+	}
+}
+
+// A series emits metrics with one set of labels.
+type series struct {
+	out           chan<- prometheus.Metric
+	names, values []string
+}
+
+func (s series) with(pairs ...string) series {
+	for pair := range slices.Chunk(pairs, 2) {
+		s.names, s.values = append(slices.Clip(s.names), pair[0]), append(slices.Clip(s.values), pair[1])
+	}
+	return s
+}
+
+// of labels a tenant. A pod whose name is not known goes by its UID.
+func (s series) of(t Tenant) series {
+	if t.Pod.Name == "" {
+		t.Pod.Name = t.Pod.UID
+	}
+	return s.with("gpu", strconv.Itoa(t.GPU), "uuid", t.UUID, "namespace", t.Pod.Namespace, "pod", t.Pod.Name, "container", t.Container)
+}
+
+func (s series) gauge(name, help string, value *float64) {
+	s.emit(name, help, prometheus.GaugeValue, value)
+}
+
+func (s series) counter(name, help string, value *float64) {
+	s.emit(name, help, prometheus.CounterValue, value)
+}
+
+func (s series) emit(name, help string, kind prometheus.ValueType, value *float64) {
+	if value == nil {
+		return
+	}
+	desc := prometheus.NewDesc("gpufrac_"+name, help, s.names, nil)
+	metric, err := prometheus.NewConstMetric(desc, kind, *value, s.values...)
+	if err != nil {
+		metric = prometheus.NewInvalidMetric(desc, err)
+	}
+	s.out <- metric
+}
+
+func truth(b bool) *float64 {
+	if b {
+		return new(1.0)
+	}
+	return new(0.0)
+}

@@ -1,0 +1,145 @@
+package node
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"gpufrac/internal/kube"
+	"gpufrac/sharing"
+)
+
+const (
+	// bindingAnnotation tells people what a pod got. Setting it also makes the
+	// kubelet retry a waiting pod at once, rather than some 11 s later.
+	bindingAnnotation = "gpufrac/binding"
+
+	// A waiter gets an Event after a moment, again when the reason has changed
+	// but no sooner than retell, and before the last one expires.
+	tellAfter, retell, remind = 500 * time.Millisecond, 30 * time.Second, 15 * time.Minute
+)
+
+// release ends the bindings of pods that are over and have left their GPUs.
+func (n *Node) release(w *world) {
+	over, justEnded := map[string]time.Time{}, false
+	for _, b := range n.ledger {
+		if since := n.pods[b.Pod.UID].over; !since.IsZero() {
+			over[b.Pod.UID], justEnded = since, justEnded || since.Equal(w.now)
+		}
+	}
+	n.configureWatcher(justEnded)
+	var censuses map[string]sharing.Census
+	if w.Driver != nil {
+		censuses = map[string]sharing.Census{}
+	}
+	for _, device := range w.devices() {
+		censuses[device.UUID] = sharing.Census{}
+		if reading := w.Readings[device.UUID]; reading.Err == nil {
+			censuses[device.UUID] = sharing.Census{Taken: reading.Taken, Processes: reading.Processes}
+		}
+	}
+	kept := n.ledger.Release(over, censuses)
+	for uid := range over {
+		if len(kept.Of(uid)) > 0 {
+			continue
+		}
+		bindings := n.ledger.Of(uid)
+		if err := n.store.remove(uid); err != nil {
+			n.noticeStoreFailure(err)
+			kept = append(kept, bindings...)
+			continue
+		}
+		n.log.Info("released", "pod", bindings[0].Pod)
+	}
+	n.ledger = kept
+}
+
+// bind serves the line and stores the result. A pod is bound only once its spec is written.
+func (n *Node) bind(w *world, state sharing.Node) map[string]sharing.Waiter {
+	if err := n.store.saveDriver(w); err != nil {
+		n.noticeStoreFailure(err)
+	}
+	ledger, line := state.Serve()
+	waiters := map[string]sharing.Waiter{}
+	for _, waiter := range line {
+		waiters[waiter.Pod.UID] = waiter
+	}
+	for _, d := range state.Demands {
+		uid := d.Pod.UID
+		before, after := n.ledger.Of(uid), ledger.Of(uid)
+		if err := n.store.save(w, after); err != nil {
+			n.noticeStoreFailure(err)
+			ledger = append(slices.DeleteFunc(ledger, func(b sharing.Binding) bool { return b.Pod.UID == uid }), before...)
+			waiters[uid] = sharing.Waiter{Pod: d.Pod, Containers: len(d.Claims), Reason: err.Error()}
+		} else if len(after) == len(d.Claims) {
+			n.announce(w, after, len(before) < len(after))
+		}
+	}
+	n.ledger = ledger
+	for _, waiter := range waiters {
+		n.tell(w, waiter)
+	}
+	return waiters
+}
+
+func (n *Node) noticeStoreFailure(err error) {
+	// The message can name a temporary file, so it is no part of the condition.
+	if n.notices.fresh("store") {
+		n.log.Error("cannot update the CDI directory", "error", err)
+		n.kube.NodeEvent(kube.Warning, "GPUBindingFailed", err.Error())
+	}
+}
+
+// announce tells a bound pod what it got.
+func (n *Node) announce(w *world, bindings sharing.Ledger, isNew bool) {
+	if w.Driver == nil || !slices.ContainsFunc(bindings, func(b sharing.Binding) bool { return b.Nonce != "" }) {
+		return
+	}
+	pod, state, text := bindings[0].Pod, n.pods[bindings[0].Pod.UID], describe(w, bindings)
+	if isNew {
+		n.BindDuration.Observe(time.Since(state.joined).Seconds())
+		n.log.Info("bound", "pod", pod, "to", text)
+		n.kube.PodEvent(pod, kube.Normal, "GPUBound", text)
+	}
+	if listed, ok := w.pods[pod.UID]; ok && listed.Annotations[bindingAnnotation] != text && state.notedGPU != text {
+		state.notedGPU = text
+		n.kube.Annotate(pod, bindingAnnotation, text)
+	}
+}
+
+func describe(w *world, bindings sharing.Ledger) string {
+	var parts []string
+	for _, b := range bindings {
+		var grants []string
+		for _, grant := range b.Grants {
+			gpu := grant.GPU
+			if device := w.device(gpu); device != nil {
+				gpu = fmt.Sprintf("GPU %d (%s)", device.Index, gpu)
+			}
+			grants = append(grants, map[sharing.Kind]string{
+				sharing.Whole: "all", sharing.Capped: sharing.Size(grant.Bytes), sharing.Uncapped: "an uncapped share",
+			}[grant.Kind]+" of "+gpu)
+		}
+		parts = append(parts, b.Container+": "+strings.Join(grants, ", "))
+	}
+	slices.Sort(parts)
+	return strings.Join(parts, "; ")
+}
+
+// tell explains to a pod why it waits.
+func (n *Node) tell(w *world, waiter sharing.Waiter) {
+	state := n.pods[waiter.Pod.UID]
+	since := w.now.Sub(state.told)
+	due := since > remind || since > retell && waiter.Reason != state.toldWhy
+	if !due || !waiter.Never && w.now.Sub(state.joined) < tellAfter {
+		return
+	}
+	state.told, state.toldWhy = w.now, waiter.Reason
+	reason := "WaitingForGPU"
+	if waiter.Never {
+		reason = "GPURequestCannotFit"
+	}
+	n.log.Info("waiting", "pod", waiter.Pod, "reason", waiter.Reason)
+	n.kube.PodEvent(waiter.Pod, kube.Warning, reason, waiter.Reason)
+}

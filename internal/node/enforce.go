@@ -1,0 +1,127 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	"gpufrac/internal/kube"
+	"gpufrac/internal/metrics"
+	"gpufrac/nvml"
+	"gpufrac/sharing"
+)
+
+const (
+	// killAnnotation outlasts the Event, which the API server drops after an hour.
+	killAnnotation = "gpufrac/killed"
+	// killMemory keeps a kill's series after its pod has failed, so that a scrape sees it.
+	killMemory = 15 * time.Minute
+	// strangerPatience spares a process that is caught in the middle of exiting.
+	strangerPatience = time.Second
+)
+
+type kill struct {
+	metrics.Kill
+	pids  []int
+	alive time.Time // when its pod last had a binding
+}
+
+// enforce holds the caps, and reports processes that have no binding.
+func (n *Node) enforce(w *world) {
+	policy := n.config.inForce.Enforcement
+	for _, device := range w.devices() {
+		g, taken := n.gpus[device.UUID], w.Readings[device.UUID].Taken
+		var offenders []sharing.Usage
+		g.overruns, offenders = g.overruns.Judge(g.usages, taken, policy.Grace)
+		for _, u := range offenders {
+			if policy.Action == "report" {
+				n.reportOverrun(device, u)
+			} else if taken.After(g.judged) {
+				n.kill(w, device, u)
+			}
+		}
+		g.judged = taken
+		n.reportStrangers(w, device, g)
+	}
+	for tenant, k := range n.kills {
+		if len(n.ledger.Of(tenant.Pod.UID)) > 0 {
+			k.alive = w.now
+		} else if w.now.Sub(k.alive) > killMemory {
+			delete(n.kills, tenant)
+		}
+	}
+}
+
+func overrun(device *nvml.Device, u sharing.Usage) string {
+	limit, _ := u.Cap()
+	who := "container " + u.Binding.Container
+	if u.Guessed {
+		who = fmt.Sprintf("the container with id %.12s", u.Owner.ContainerID)
+	}
+	return fmt.Sprintf("%s held %s on GPU %d, %s over its cap of %s", who, sharing.Size(u.Memory), device.Index, sharing.Size(u.Memory-limit), sharing.Size(limit))
+}
+
+func (n *Node) reportOverrun(device *nvml.Device, u sharing.Usage) {
+	if n.notices.fresh("overrun", u.GPU, u.Owner.ContainerID) {
+		n.log.Warn("over its cap", "pod", u.Binding.Pod, "detail", overrun(device, u))
+		n.kube.PodEvent(u.Binding.Pod, kube.Warning, "GPUMemoryOverCap", overrun(device, u)+"; enforcement.action is report, so it goes on")
+	}
+}
+
+func (n *Node) kill(w *world, device *nvml.Device, u sharing.Usage) {
+	pod := u.Binding.Pod
+	killed, err := n.watcher.Kill(u.Owner, u.PIDs)
+	if err != nil {
+		n.log.Error("cannot kill", "pod", pod, "error", err)
+		n.kube.PodEvent(pod, kube.Warning, "GPUMemoryOverCap", fmt.Sprintf("%s, but: %v", overrun(device, u), err))
+	}
+	tenant := metrics.Tenant{GPU: device.Index, UUID: device.UUID, Pod: pod, Container: u.Binding.Container}
+	k := cmp.Or(n.kills[tenant], &kill{Kill: metrics.Kill{Tenant: tenant}})
+	// A process can take several samples to die. That is one kill.
+	if killed == 0 || subset(u.PIDs, k.pids) {
+		return
+	}
+	k.Limit, _ = u.Cap()
+	k.Count, k.Used, k.pids, k.alive = k.Count+1, u.Memory, u.PIDs, w.now
+	n.kills[tenant] = k
+
+	message := overrun(device, u) + ", so its GPU processes were killed"
+	n.log.Warn("killed", "pod", pod, "pids", u.PIDs, "detail", overrun(device, u))
+	n.kube.PodEvent(pod, kube.Warning, "GPUMemoryKill", fmt.Sprintf("%s; ask for more %s or use less memory", message, u.Binding.Resource))
+	n.kube.Annotate(pod, killAnnotation, w.now.UTC().Format(time.RFC3339)+" "+message)
+}
+
+func subset(some, all []int) bool {
+	in := map[int]bool{}
+	for _, pid := range all {
+		in[pid] = true
+	}
+	for _, pid := range some {
+		if !in[pid] {
+			return false
+		}
+	}
+	return true
+}
+
+func (n *Node) reportStrangers(w *world, device *nvml.Device, g *gpuState) {
+	strangers := map[sharing.Owner]time.Time{}
+	for _, u := range g.usages {
+		if u.Binding != nil {
+			continue
+		}
+		strangers[u.Owner] = cmp.Or(g.strangers[u.Owner], g.judged)
+		if g.judged.Sub(strangers[u.Owner]) < strangerPatience || !n.notices.fresh("stranger", u.GPU, u.Owner.ContainerID) {
+			continue
+		}
+		message := fmt.Sprintf("processes %v hold %s on GPU %d, which gpufrac did not give them", u.PIDs, sharing.Size(u.Memory), device.Index)
+		if u.Owner.PodUID != "" {
+			pod := cmp.Or(w.pods[u.Owner.PodUID].Pod, sharing.Pod{UID: u.Owner.PodUID})
+			message = fmt.Sprintf("pod %s: %s; it is privileged, or the runtime has accept-nvidia-visible-devices-envvar-when-unprivileged on", pod, message)
+			n.kube.PodEvent(pod, kube.Warning, "UnclaimedGPUUse", message)
+		}
+		n.log.Warn("unclaimed use", "detail", message)
+		n.kube.NodeEvent(kube.Warning, "UnclaimedGPUUse", message)
+	}
+	g.strangers = strangers
+}

@@ -1,0 +1,173 @@
+package node
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"gpufrac/internal/kube"
+	"gpufrac/internal/profile"
+	"gpufrac/internal/watcher"
+	"gpufrac/nvml"
+	"gpufrac/sharing"
+)
+
+const (
+	// A sample older than the interval plus staleAfter is neither shown nor relied on.
+	staleAfter = 5 * time.Second
+	// hungAfter is longer than the 45 s for which a sound GPU can stall on its firmware.
+	hungAfter = time.Minute
+)
+
+// A world is the inputs of one turn.
+type world struct {
+	watcher.State
+	now           time.Time
+	text          profile.Text
+	pods          map[string]kube.Pod
+	checkpointErr error
+}
+
+func (w *world) devices() []*nvml.Device {
+	if w.Driver == nil {
+		return nil
+	}
+	return w.Driver.Devices
+}
+
+func (w *world) device(uuid string) *nvml.Device {
+	for _, device := range w.devices() {
+		if device.UUID == uuid {
+			return device
+		}
+	}
+	return nil
+}
+
+// podState is what the loop remembers of a pod that has claims or bindings.
+type podState struct {
+	seen     time.Time
+	asked    bool      // the kubelet has tried to start one of its containers
+	joined   time.Time // when it joined the line
+	over     time.Time // since when it is known to have ended
+	told     time.Time // when it last got an Event about waiting
+	toldWhy  string
+	notedGPU string // the last binding annotation sent
+}
+
+// observePods returns the demands of the pods that have not ended.
+func (n *Node) observePods(w *world) []sharing.Demand {
+	claims, err := n.checkpoint.Claims()
+	if w.checkpointErr = err; err != nil && n.notices.fresh("checkpoint", err.Error()) {
+		n.log.Error("no pod can be bound", "error", err)
+		n.kube.NodeEvent(kube.Warning, "GPUCheckpointUnreadable", err.Error())
+	}
+	uids := slices.Collect(maps.Keys(claims))
+	for _, b := range n.ledger {
+		uids = append(uids, b.Pod.UID)
+	}
+	slices.Sort(uids)
+
+	var demands []sharing.Demand
+	states := map[string]*podState{}
+	for _, uid := range slices.Compact(uids) {
+		state := cmp.Or(n.pods[uid], &podState{seen: w.now})
+		states[uid] = state
+		pod, listed := w.pods[uid]
+		signs := sharing.Signs{Finished: pod.Finished, Running: listed && !pod.Finished}
+		if !listed {
+			pod.UID, pod.Created = uid, state.seen
+			signs.NoFolder = n.folderGone(uid)
+			signs.Dropped = err == nil && len(claims) > 0 && claims[uid] == nil
+		}
+		if signs.Over() {
+			state.over = cmp.Or(state.over, w.now)
+			continue
+		}
+		state.over = time.Time{}
+		if claims[uid] == nil {
+			continue
+		}
+		d := sharing.Demand{Pod: pod.Pod, Priority: pod.Priority, Created: pod.Created, Claims: claims[uid]}
+		state.asked = state.asked || slices.ContainsFunc(n.asks, func(a *ask) bool { return a.claimOf(d) != nil })
+		if d.Complete = !pod.Deleting && (state.asked || listed && pod.Claims == len(d.Claims)); d.Complete {
+			state.joined = cmp.Or(state.joined, w.now)
+		}
+		demands = append(demands, d)
+	}
+	n.pods = states
+	return demands
+}
+
+// folderGone reports whether the kubelet has its directory of pods, and this pod is not in it.
+func (n *Node) folderGone(uid string) bool {
+	pods := filepath.Join(n.opts.KubeletRoot, "pods")
+	if _, err := os.Stat(filepath.Join(pods, uid)); !errors.Is(err, fs.ErrNotExist) {
+		return false
+	}
+	_, err := os.Stat(pods)
+	return err == nil
+}
+
+// gpuState is what the loop remembers of a GPU.
+type gpuState struct {
+	fresh     bool // the reading is recent and whole
+	usages    []sharing.Usage
+	judged    time.Time // when the last sample that was acted on was taken
+	overruns  sharing.Overruns
+	strangers map[sharing.Owner]time.Time // since when each has used the GPU without a binding
+	tallies   map[string]*tally           // by pod UID and container
+}
+
+// observeGPUs attributes each GPU's processes and returns its condition.
+func (n *Node) observeGPUs(w *world) map[string]sharing.Status {
+	if w.Err != nil && !errors.Is(w.Err, nvml.ErrNoDriver) && n.notices.fresh("driver", w.Err.Error()) {
+		n.kube.NodeEvent(kube.Warning, "GPUDriverFailed", w.Err.Error())
+	}
+	names := map[string]string{}
+	for _, pod := range w.pods {
+		maps.Copy(names, pod.Names)
+	}
+	statuses := map[string]sharing.Status{}
+	for _, device := range w.devices() {
+		g := cmp.Or(n.gpus[device.UUID], &gpuState{})
+		n.gpus[device.UUID] = g
+		reading, sampled := w.Readings[device.UUID]
+		silence := w.now.Sub(cmp.Or(reading.Taken, w.Opened)) - n.settings.Interval
+		g.fresh, g.usages = sampled && reading.Err == nil && silence < staleAfter, nil
+
+		status := sharing.Status{Unsampled: !g.fresh}
+		switch {
+		case g.fresh:
+			g.usages = n.ledger.Attribute(device.UUID, reading.Processes, names)
+		case reading.Err != nil:
+			status.Fault = reading.Err.Error()
+		case silence > hungAfter:
+			status.Fault = "the driver has not answered for over a minute"
+		}
+		for _, u := range g.usages {
+			if u.Binding == nil {
+				status.Unclaimed += u.Memory
+			}
+		}
+		if status.Fault != "" && n.notices.fresh("fault", device.UUID, status.Fault) {
+			n.log.Error("GPU unhealthy", "gpu", device.Index, "error", status.Fault)
+			n.kube.NodeEvent(kube.Warning, "GPUUnhealthy", fmt.Sprintf("GPU %d (%s): %s", device.Index, device.UUID, status.Fault))
+		}
+		statuses[device.UUID] = status
+	}
+	if w.Err != nil {
+		for _, b := range n.ledger {
+			for _, grant := range b.Grants {
+				statuses[grant.GPU] = sharing.Status{Unsampled: true}
+			}
+		}
+	}
+	return statuses
+}

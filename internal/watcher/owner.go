@@ -1,0 +1,64 @@
+package watcher
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"gpufrac/sharing"
+)
+
+// containerCgroup matches a pod's cgroup and the container's under it, as each
+// cgroup driver and runtime spells them. Static pods have UIDs without dashes.
+// Nothing before the pod is required, since a cgroup namespace turns it into "..".
+var containerCgroup = regexp.MustCompile(
+	`[/-]pod([0-9a-f]{8}(?:[-_]?[0-9a-f]{4}){3}[-_]?[0-9a-f]{12})(?:\.slice)?[/:]` +
+		`(?:(?:cri-containerd|crio|docker)[-:])?([0-9a-f]{64})(?:\.scope)?(?:/|\n|$)`)
+
+// ownerIn finds the container in the text of /proc/PID/cgroup. The first match
+// is the outermost, so cgroups that a container makes for itself change nothing.
+func ownerIn(cgroups string) sharing.Owner {
+	match := containerCgroup.FindStringSubmatch(cgroups)
+	if match == nil {
+		return sharing.Owner{}
+	}
+	return sharing.Owner{PodUID: strings.ReplaceAll(match[1], "_", "-"), ContainerID: match[2]}
+}
+
+// ownerOf returns the container of a process, or the zero Owner if it is in none or has exited.
+func (w *Watcher) ownerOf(pid int) sharing.Owner {
+	cgroups, _ := os.ReadFile(filepath.Join(w.procRoot, strconv.Itoa(pid), "cgroup"))
+	return ownerIn(string(cgroups))
+}
+
+// Kill sends SIGKILL to those of pids that are still in owner's container, and returns how many were.
+func (w *Watcher) Kill(owner sharing.Owner, pids []int) (killed int, err error) {
+	for _, pid := range pids {
+		switch failure := w.kill(owner, pid); {
+		case failure == nil:
+			killed++
+		case !errors.Is(failure, unix.ESRCH):
+			err = errors.Join(err, fmt.Errorf("killing process %d: %w", pid, failure))
+		}
+	}
+	return killed, err
+}
+
+// kill pins the process before it checks whose it is, so that a reused PID is never signalled.
+func (w *Watcher) kill(owner sharing.Owner, pid int) error {
+	fd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if owner.ContainerID == "" || w.ownerOf(pid) != owner {
+		return unix.ESRCH
+	}
+	return unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0)
+}
