@@ -1,0 +1,175 @@
+// gpuload takes GPU memory and time through the CUDA driver API, on the simulated driver or a real one.
+#include <dlfcn.h>
+#include <err.h>
+#include <getopt.h>
+#include <math.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static const char usage[] = //
+    "usage: gpuload [--memory 10Gi] [--busy 50] [--for 30s] [--gpu 0]\n"
+    "  --memory SIZE   allocate this much: 512Mi, 10Gi, or \"free\" for all that is reported free\n"
+    "  --busy PERCENT  keep work queued for this part of the time\n"
+    "  --kernel TIME   the length of one kernel (default 1ms)\n"
+    "  --for TIME      how long to stay: 500ms, 30s, 5m, 1h (default: until a signal)\n"
+    "  --gpu N         which of the visible GPUs to use\n"
+    "Exits 3 if an allocation is refused, 2 on bad usage and 1 on any other error.\n";
+
+// The kernel counts its parameter down at very roughly one a nanosecond. The simulator takes exactly that.
+static const char ptx[] = ".version 6.0\n.target sm_50\n.address_size 64\n"
+                          ".visible .entry spin(.param .u64 work) {\n"
+                          "  .reg .s64 left; .reg .pred more;\n"
+                          "  ld.param.s64 left, [work];\n"
+                          "again:\n"
+                          "  bar.sync 0;\n"
+                          "  sub.s64 left, left, 20;\n"
+                          "  setp.gt.s64 more, left, 0;\n"
+                          "  @more bra again;\n"
+                          "  ret;\n"
+                          "}\n";
+
+#define GIB 1073741824.0
+enum { OUT_OF_MEMORY = 2, EXIT_REFUSED = 3 };
+
+static void *driver;
+static volatile sig_atomic_t stopping;
+
+static void *symbol(const char *name) {
+    void *function = dlsym(driver, name);
+    if (!function)
+        errx(1, "%s", dlerror());
+    return function;
+}
+
+static void check(const char *name, int result) {
+    if (result == OUT_OF_MEMORY)
+        errx(EXIT_REFUSED, "%s: out of memory", name);
+    if (result != 0)
+        errx(1, "%s: CUDA error %d", name, result);
+}
+
+// CALL calls a driver function whose parameter types are in the brackets, and exits if it fails.
+#define CALL(name, types, ...) check(#name, ((int(*) types)symbol(#name))(__VA_ARGS__))
+
+struct unit {
+    const char *suffix;
+    double scale;
+};
+
+static const struct unit sizes[] = {{"Mi", GIB / 1024}, {"Gi", GIB}, {"M", 1e6}, {"G", 1e9}, {0}};
+static const struct unit times[] = {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1}, {"m", 60}, {"h", 3600}, {0}};
+static const struct unit plain[] = {{"", 1}, {0}};
+
+static double parse(const char *text, const struct unit *unit, double most) {
+    char *end;
+    double value = strtod(text, &end);
+    while (unit->suffix && strcmp(end, unit->suffix))
+        unit++;
+    if (end == text || !unit->suffix || !(value >= 0 && value * unit->scale <= most))
+        errx(2, "cannot read \"%s\"\n%s", text, usage);
+    return value * unit->scale;
+}
+
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec + (double)t.tv_nsec / 1e9;
+}
+
+static void rest(double seconds) {
+    if (seconds > 0)
+        nanosleep(&(struct timespec){0, (long)(1e9 * (seconds < 0.9 ? seconds : 0.9))}, NULL);
+}
+
+static void stop(int signal) { stopping = signal; }
+
+static void list_gpus(void) {
+    int count;
+    CALL(cuDeviceGetCount, (int *), &count);
+    for (int device = 0; device < count; device++) {
+        unsigned char uuid[16];
+        char name[96];
+        size_t total;
+        CALL(cuDeviceGetUuid_v2, (unsigned char *, int), uuid, device);
+        CALL(cuDeviceGetName, (char *, int, int), name, sizeof name, device);
+        CALL(cuDeviceTotalMem_v2, (size_t *, int), &total, device);
+        printf("sees GPU");
+        for (int i = 0; i < 16; i++)
+            printf("%s%02x", i == 0 || i == 4 || i == 6 || i == 8 || i == 10 ? "-" : "", uuid[i]);
+        printf(" with %.1f GiB (%s)\n", (double)total / GIB, name);
+    }
+}
+
+// work runs kernels in batches of about 20 ms, and rests between them.
+static void work(double busy, double kernel, double seconds) {
+    void *module, *function;
+    CALL(cuModuleLoadData, (void **, const void *), &module, ptx);
+    CALL(cuModuleGetFunction, (void **, void *, const char *), &function, module, "spin");
+    uint64_t nanoseconds = (uint64_t)(kernel * 1e9);
+    double start = now(), launched = 0;
+    while (!stopping && now() - start < seconds) {
+        double began = now();
+        for (double batch = 0; batch < 0.02; batch += kernel, launched++)
+            CALL(cuLaunchKernel,
+                 (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
+                  void **),
+                 function, 1, 1, 1, 32, 1, 1, 0, NULL, (void *[]){&nanoseconds}, NULL);
+        CALL(cuCtxSynchronize, (void));
+        rest((now() - began) * (100 - busy) / busy);
+    }
+    printf("ran %.1f kernels a second\n", launched / (now() - start));
+}
+
+int main(int argc, char **argv) {
+    static const struct option options[] = {{"memory", required_argument, NULL, 'm'},
+                                            {"busy", required_argument, NULL, 'b'},
+                                            {"kernel", required_argument, NULL, 'k'},
+                                            {"for", required_argument, NULL, 'f'},
+                                            {"gpu", required_argument, NULL, 'g'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {0}};
+    double memory = 0, busy = 0, kernel = 1e-3, seconds = INFINITY;
+    int device = 0;
+    for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+        switch (option) {
+        case 'm': memory = strcmp(optarg, "free") ? parse(optarg, sizes, 1e15) : -1; break;
+        case 'b': busy = parse(optarg, plain, 100); break;
+        case 'k': kernel = parse(optarg, times, 10); break;
+        case 'f': seconds = parse(optarg, times, 1e9); break;
+        case 'g': device = (int)parse(optarg, plain, 1000); break;
+        default: return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : 2;
+        }
+    }
+    if (optind < argc || kernel < 1e-6)
+        return fputs(usage, stderr), 2;
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    signal(SIGTERM, stop);
+    signal(SIGINT, stop);
+
+    if (!(driver = dlopen("libcuda.so.1", RTLD_NOW)))
+        errx(1, "no GPU: %s", dlerror());
+    void *context;
+    CALL(cuInit, (unsigned), 0);
+    list_gpus();
+    CALL(cuDevicePrimaryCtxRetain, (void **, int), &context, device);
+    CALL(cuCtxSetCurrent, (void *), context);
+
+    size_t bytes = memory > 0 ? (size_t)memory : 0, total;
+    if (memory < 0)
+        CALL(cuMemGetInfo_v2, (size_t *, size_t *), &bytes, &total);
+    if (bytes > 0)
+        CALL(cuMemAlloc_v2, (uint64_t *, size_t), &(uint64_t){0}, bytes);
+    printf("holds %.1f GiB\n", (double)bytes / GIB);
+
+    if (busy > 0)
+        work(busy, kernel, seconds);
+    else
+        for (double end = now() + seconds; !stopping && now() < end;)
+            rest(end - now());
+    return 0;
+}

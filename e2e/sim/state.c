@@ -1,0 +1,128 @@
+#include "state.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+struct sim_state *sim;
+static char root_path[PATH_MAX / 2];
+static int state_fd = -1; // never closed: closing any descriptor would drop the process's slot
+static pthread_mutex_t threads = PTHREAD_MUTEX_INITIALIZER;
+
+uint64_t sim_now(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000 * MS + (uint64_t)now.tv_nsec;
+}
+
+void sim_sleep(uint64_t nanoseconds) {
+    nanosleep(&(struct timespec){(time_t)(nanoseconds / (1000 * MS)), (long)(nanoseconds % (1000 * MS))}, NULL);
+}
+
+// own_root finds ROOT in this library's path, ROOT/usr/lib...
+static void own_root(void) {
+    Dl_info self;
+    if (!dladdr(&sim, &self))
+        return;
+    const char *end = self.dli_fname;
+    for (const char *next = end; (next = strstr(next, "/usr/lib")); next++)
+        end = next;
+    snprintf(root_path, sizeof root_path, "%.*s", (int)(end - self.dli_fname), self.dli_fname);
+}
+
+bool sim_attach(const char *root) {
+    pthread_mutex_lock(&threads);
+    if (state_fd < 0) {
+        char path[PATH_MAX];
+        if (root)
+            snprintf(root_path, sizeof root_path, "%s", root);
+        else
+            own_root();
+        snprintf(path, sizeof path, "%s" SIM_STATE_PATH, root_path);
+        state_fd = open(path, O_RDWR | O_CLOEXEC);
+    }
+    if (state_fd >= 0 && !sim && lseek(state_fd, 0, SEEK_END) == sizeof *sim) {
+        void *mapped = mmap(NULL, sizeof *sim, PROT_READ | PROT_WRITE, MAP_SHARED, state_fd, 0);
+        sim = mapped == MAP_FAILED ? NULL : mapped;
+    }
+    bool attached = sim != NULL;
+    pthread_mutex_unlock(&threads);
+    return attached;
+}
+
+unsigned sim_visible(unsigned gpus[SIM_GPUS]) {
+    unsigned count = 0;
+    for (unsigned gpu = 0; gpu < sim->gpu_count; gpu++) {
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s/dev/nvidia%u", root_path, sim->gpus[gpu].minor);
+        if (access(path, F_OK) == 0)
+            gpus[count++] = gpu;
+    }
+    return count;
+}
+
+static struct flock byte(off_t at, short type) { return (struct flock){.l_type = type, .l_start = at, .l_len = 1}; }
+
+void sim_lock(void) {
+    pthread_mutex_lock(&threads);
+    struct flock lock = byte(0, F_WRLCK);
+    while (fcntl(state_fd, F_OFD_SETLKW, &lock) < 0 && errno == EINTR) {
+    }
+    uint64_t now = sim_now();
+    for (unsigned gpu = 0; gpu < sim->gpu_count; gpu++)
+        sim_run(gpu, now);
+    if (now - sim->reaped > 20 * MS)
+        sim_reap();
+}
+
+void sim_unlock(void) {
+    struct flock lock = byte(0, F_UNLCK);
+    fcntl(state_fd, F_OFD_SETLK, &lock);
+    pthread_mutex_unlock(&threads);
+}
+
+pid_t sim_pid(int process) {
+    struct flock lock = byte(1 + process, F_WRLCK);
+    return fcntl(state_fd, F_OFD_GETLK, &lock) < 0 || lock.l_type == F_UNLCK ? -1 : lock.l_pid;
+}
+
+void sim_reap(void) {
+    sim->reaped = sim_now();
+    for (int process = 0; process < SIM_PROCESSES; process++) {
+        if (!sim->live[process] || sim_pid(process) >= 0)
+            continue;
+        sim->live[process] = false;
+        for (unsigned gpu = 0; gpu < sim->gpu_count; gpu++) {
+            sim->contexts[gpu][process] = (struct sim_context){0};
+            for (unsigned i = 0; i < SIM_SAMPLES; i++)
+                if (sim->gpus[gpu].samples[i].process == (uint32_t)process)
+                    sim->gpus[gpu].samples[i].microseconds = 0;
+        }
+    }
+}
+
+int sim_join(void) {
+    sim_reap();
+    for (int process = 0; process < SIM_PROCESSES; process++) {
+        struct flock lock = byte(1 + process, F_WRLCK);
+        if (!sim->live[process] && fcntl(state_fd, F_SETLK, &lock) == 0) {
+            sim->live[process] = true;
+            return process;
+        }
+    }
+    return -1;
+}
+
+uint64_t sim_used(unsigned gpu) {
+    uint64_t used = 0;
+    for (int process = 0; process < SIM_PROCESSES; process++)
+        used += sim->contexts[gpu][process].memory;
+    return used;
+}
