@@ -1,0 +1,6 @@
+apiVersion: v2
+name: gpufrac
+description: Share NVIDIA GPUs between pods, by enforced fractions, time-sliced replicas or whole
+type: application
+version: 0.1.0
+appVersion: dev

@@ -1,0 +1,52 @@
+{{- if .Values.admission.confineDaemon }}
+# RBAC cannot say "on its own node". This policy does, from the node name in the daemon's token.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: {{ .Release.Name }}-own-node
+  labels: {{- include "gpufrac.labels" . | nindent 4 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, events]}
+  matchConditions:
+    - name: daemon
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - {name: isPod, expression: "request.resource.resource == 'pods'"}
+    - {name: after, expression: dyn(object)}
+    - {name: before, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
+    - {name: annotationsAfter, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: annotationsBefore, expression: "variables.before.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: variables.node != ''
+      message: the gpufrac daemon's token must be bound to a pod on a node
+    - expression: "!variables.isPod || variables.before.spec.?nodeName.orValue('') == variables.node"
+      message: the gpufrac daemon may change only pods on its own node
+    - expression: >-
+        !variables.isPod || (variables.after.spec == variables.before.spec &&
+        variables.after.metadata.?labels == variables.before.metadata.?labels &&
+        variables.after.metadata.?finalizers == variables.before.metadata.?finalizers &&
+        variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
+        variables.annotationsBefore.all(key, key.startsWith('gpufrac/') || key in variables.annotationsAfter) &&
+        variables.annotationsAfter.all(key, key.startsWith('gpufrac/') ||
+          variables.annotationsBefore[?key] == variables.annotationsAfter[?key]))
+      message: the gpufrac daemon may change only annotations that start with gpufrac/
+    - expression: >-
+        variables.isPod || [variables.before, variables.after].all(event,
+        event.?source.?component.orValue('') == 'gpufrac' && event.?source.?host.orValue('') == variables.node &&
+        (event.involvedObject.kind == 'Pod' || event.involvedObject.kind == 'Node' && event.involvedObject.name == variables.node))
+      message: the gpufrac daemon may write only Events that come from its own node
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: {{ .Release.Name }}-own-node
+  labels: {{- include "gpufrac.labels" . | nindent 4 }}
+spec:
+  policyName: {{ .Release.Name }}-own-node
+  validationActions: [Deny]
+{{- end }}

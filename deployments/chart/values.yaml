@@ -1,0 +1,55 @@
+image:
+  # `make image` builds this one. Push it where your nodes can pull it, and name it here.
+  repository: localhost/gpufrac
+  tag: "" # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+config:
+  # Profiles by name, each the text of a config. With none, every GPU is offered whole and in fractions.
+  map: {}
+  # Or the name of a ConfigMap of your own, in the release's namespace.
+  name: ""
+  # The profile of nodes that have no nvidia.com/device-plugin.config label and no key of their own name.
+  default: ""
+
+# Paths on the host.
+nvidiaDriverRoot: / # /run/nvidia/driver under a driver container
+nvidiaDevRoot: null # the directory that holds dev/; default: the driver root
+kubeletRoot: /var/lib/kubelet
+stateDir: /var/lib/gpufrac
+cdi:
+  dir: /var/run/cdi
+  nvidiaHookPath: null # nvidia-cdi-hook or nvidia-ctk; default: /usr/bin/nvidia-ctk
+
+# When set, these beat the keys of the same names in every profile.
+migStrategy: null
+failOnInitError: null
+deviceListStrategy: null
+deviceIDStrategy: null
+
+metrics:
+  port: 9400
+  podMonitor:
+    enabled: false # needs the Prometheus Operator
+    labels: {}
+
+admission:
+  # Refuse requests that can never fit, and warn of gpu-fraction: 1, at kubectl apply.
+  checkRequests: true
+  # Keep each daemon from changing anything but its own annotations on its own node's pods.
+  confineDaemon: true
+
+logLevel: info
+priorityClassName: system-node-critical
+runtimeClassName: ""
+podAnnotations: {}
+# On a node without a driver the daemon idles.
+nodeSelector:
+  kubernetes.io/os: linux
+affinity: {}
+tolerations:
+  - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+  - {key: CriticalAddonsOnly, operator: Exists}
+resources:
+  requests: {cpu: 20m, memory: 64Mi}

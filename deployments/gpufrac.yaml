@@ -1,0 +1,339 @@
+---
+# Source: gpufrac/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: "gpufrac"
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+---
+# Source: gpufrac/templates/configmap.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: "gpufrac"
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+data:
+  default: |
+    version: v1
+
+---
+# Source: gpufrac/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+rules:
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+---
+# Source: gpufrac/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "gpufrac"}
+subjects:
+  - {kind: ServiceAccount, name: "gpufrac", namespace: "gpufrac"}
+---
+# Source: gpufrac/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: "gpufrac"
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+rules:
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: ["gpufrac"]
+    verbs: [list, watch]
+---
+# Source: gpufrac/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: "gpufrac"
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: "gpufrac"}
+subjects:
+  - {kind: ServiceAccount, name: "gpufrac", namespace: "gpufrac"}
+
+---
+# Source: gpufrac/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: "gpufrac"
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpufrac
+      app.kubernetes.io/instance: "gpufrac"
+      app.kubernetes.io/component: daemon
+  updateStrategy:
+    # With two daemons on a node, the kubelet drops both when the first one leaves.
+    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpufrac
+        app.kubernetes.io/instance: "gpufrac"
+        app.kubernetes.io/component: daemon
+      annotations:
+        prometheus.io/port: "9400"
+        prometheus.io/scrape: "true"
+    spec:
+      serviceAccountName: "gpufrac"
+      hostPID: true # NVML lists only the processes that its caller can see
+      terminationGracePeriodSeconds: 10
+      priorityClassName: system-node-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      containers:
+        - name: daemon
+          image: "localhost/gpufrac:dev"
+          imagePullPolicy: IfNotPresent
+          args:
+            - daemon
+            - "--config-map=gpufrac/gpufrac"
+            - --metrics-address=:9400
+            - --driver-root-ctr-path=/driver-root
+            - "--driver-root=/"
+            - "--log-level=info"
+            - "--state-dir=/var/lib/gpufrac"
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          ports:
+            - {name: metrics, containerPort: 9400}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          securityContext:
+            privileged: true # to open /dev/nvidia*, and to signal other containers' processes
+            readOnlyRootFilesystem: true
+          resources:
+            requests:
+              cpu: 20m
+              memory: 64Mi
+          volumeMounts:
+            - {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            - {name: kubelet-pods, mountPath: /var/lib/kubelet/pods, readOnly: true, mountPropagation: HostToContainer}
+            - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
+            - {name: cdi, mountPath: /var/run/cdi}
+            - {name: state, mountPath: "/var/lib/gpufrac"}
+      volumes:
+        - name: driver-root
+          hostPath: {path: "/", type: DirectoryOrCreate}
+        - name: kubelet-pods
+          hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
+        - name: device-plugins # the kubelet keeps it here whatever its root directory is
+          hostPath: {path: /var/lib/kubelet/device-plugins, type: Directory}
+        - name: cdi
+          hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
+        - name: state
+          hostPath: {path: "/var/lib/gpufrac", type: DirectoryOrCreate}
+
+---
+# Source: gpufrac/templates/check-requests.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpufrac-one-percent
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  failurePolicy: Ignore # a convenience: the daemon refuses the same requests later
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs]}
+  matchConditions:
+    - name: spec-changes
+      expression: oldObject == null || object.spec != oldObject.spec
+  variables:
+    - name: pod
+      expression: >-
+        request.resource.resource == 'pods' ? dyn(object).spec :
+        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template.spec :
+        dyn(object).spec.template.spec
+    - name: limits
+      expression: >-
+        (variables.pod.containers + variables.pod.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({}))
+    - name: fractions
+      expression: >-
+        variables.limits.map(l, quantity(string(l[?'nvidia.com/gpu-fraction'].orValue('0')))).filter(q, q.isInteger()).map(q, q.asInteger())
+  validations:
+    - expression: variables.fractions.all(n, n != 1)
+      message: "nvidia.com/gpu-fraction: 1 means 1% of a GPU; a whole GPU is 100"
+---
+# Source: gpufrac/templates/check-requests.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpufrac-requests
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  failurePolicy: Ignore # a convenience: the daemon refuses the same requests later
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+      - {apiGroups: [apps], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [deployments, statefulsets, daemonsets]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE], resources: [jobs]}
+      - {apiGroups: [batch], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [cronjobs]}
+  matchConditions:
+    - name: spec-changes
+      expression: oldObject == null || object.spec != oldObject.spec
+  variables:
+    - name: pod
+      expression: >-
+        request.resource.resource == 'pods' ? dyn(object).spec :
+        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template.spec :
+        dyn(object).spec.template.spec
+    - name: limits
+      expression: >-
+        (variables.pod.containers + variables.pod.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({}))
+    - name: fractions
+      expression: >-
+        variables.limits.map(l, quantity(string(l[?'nvidia.com/gpu-fraction'].orValue('0')))).filter(q, q.isInteger()).map(q, q.asInteger())
+  validations:
+    - expression: variables.fractions.all(n, n <= 100 || n % 100 == 0)
+      messageExpression: >-
+        'nvidia.com/gpu-fraction: ' + string(variables.fractions.filter(n, n > 100 && n % 100 != 0)[0]) +
+        ' can never run: ask for 1 to 100 percent of one GPU, or for whole GPUs with 200, 300 and so on'
+    - expression: >-
+        variables.limits.all(l, ['nvidia.com/gpu', 'nvidia.com/gpu-fraction', 'nvidia.com/gpu-memory-gib']
+        .filter(name, string(l[?name].orValue('0')) != '0').size() <= 1)
+      message: a container may ask for only one of nvidia.com/gpu, nvidia.com/gpu-fraction and nvidia.com/gpu-memory-gib
+---
+# Source: gpufrac/templates/confine-daemon.yaml
+# RBAC cannot say "on its own node". This policy does, from the node name in the daemon's token.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpufrac-own-node
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, events]}
+  matchConditions:
+    - name: daemon
+      expression: request.userInfo.username == 'system:serviceaccount:gpufrac:gpufrac'
+  variables:
+    - name: node
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
+    - {name: isPod, expression: "request.resource.resource == 'pods'"}
+    - {name: after, expression: dyn(object)}
+    - {name: before, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
+    - {name: annotationsAfter, expression: "object.metadata.?annotations.orValue({})"}
+    - {name: annotationsBefore, expression: "variables.before.metadata.?annotations.orValue({})"}
+  validations:
+    - expression: variables.node != ''
+      message: the gpufrac daemon's token must be bound to a pod on a node
+    - expression: "!variables.isPod || variables.before.spec.?nodeName.orValue('') == variables.node"
+      message: the gpufrac daemon may change only pods on its own node
+    - expression: >-
+        !variables.isPod || (variables.after.spec == variables.before.spec &&
+        variables.after.metadata.?labels == variables.before.metadata.?labels &&
+        variables.after.metadata.?finalizers == variables.before.metadata.?finalizers &&
+        variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
+        variables.annotationsBefore.all(key, key.startsWith('gpufrac/') || key in variables.annotationsAfter) &&
+        variables.annotationsAfter.all(key, key.startsWith('gpufrac/') ||
+          variables.annotationsBefore[?key] == variables.annotationsAfter[?key]))
+      message: the gpufrac daemon may change only annotations that start with gpufrac/
+    - expression: >-
+        variables.isPod || [variables.before, variables.after].all(event,
+        event.?source.?component.orValue('') == 'gpufrac' && event.?source.?host.orValue('') == variables.node &&
+        (event.involvedObject.kind == 'Pod' || event.involvedObject.kind == 'Node' && event.involvedObject.name == variables.node))
+      message: the gpufrac daemon may write only Events that come from its own node
+---
+# Source: gpufrac/templates/check-requests.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpufrac-one-percent
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  policyName: gpufrac-one-percent
+  validationActions: [Warn]
+---
+# Source: gpufrac/templates/check-requests.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpufrac-requests
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  policyName: gpufrac-requests
+  validationActions: [Deny]
+
+---
+# Source: gpufrac/templates/confine-daemon.yaml
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpufrac-own-node
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  policyName: gpufrac-own-node
+  validationActions: [Deny]

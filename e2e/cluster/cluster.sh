@@ -1,0 +1,98 @@
+#!/usr/bin/env bash
+# A private, real Kubernetes cluster on simulated GPUs, in Linux namespaces. It needs root, and lives in build/cluster.
+#
+#   cluster.sh up NODES GPUS    start it and install the chart; GPUS is a count of H100s, or such as 2xa30,t4
+#   cluster.sh run CMD...       run a command on a node, as the cluster's admin; also build/cluster/run
+#   cluster.sh restart-kubelet  restart a node's kubelet; its containers go on
+#   cluster.sh reboot           kill all of a node's processes, lose its /run, keep its disk, start it again
+#   cluster.sh running          succeed if the cluster is up
+#   cluster.sh down             remove its processes and cgroups; the logs stay until the next up
+#
+# NODE picks the node (default node1).
+set -euo pipefail
+
+SELF=$(realpath "$0")
+REPO=$(realpath "$(dirname "$SELF")/../..")
+DIR=$REPO/build/cluster
+NODE=${NODE:-node1}
+HOOK=/run/nvidia/nvidia-cdi-hook
+export PATH=$REPO/build/tools/bin:$REPO/build/sim:$REPO/bin:$PATH:/usr/sbin:/sbin
+export CONTAINERD_SUPPRESS_DEPRECATION_WARNINGS=1
+export KUBECONFIG=$DIR/kubeconfig KUBECACHEDIR=$DIR/cache HELM_CACHE_HOME=$DIR/cache GPUSIM_ROOT=/run/nvidia/driver
+
+die() { echo "cluster.sh: $*" >&2 && exit 1; }
+
+# await WHAT CMD...: retry CMD for up to two minutes.
+await() {
+	local what=$1 end=$((SECONDS + 120))
+	shift
+	until "$@" >/dev/null 2>&1; do
+		((SECONDS < end)) || die "timed out waiting for $what; the logs are under $DIR"
+		sleep 0.1
+	done
+}
+
+# shellcheck source=e2e/cluster/box.sh
+source "$REPO/e2e/cluster/box.sh"
+# shellcheck source=e2e/cluster/kubernetes.sh
+source "$REPO/e2e/cluster/kubernetes.sh"
+
+# up NODES GPUS
+up() {
+	local node nodes
+	[[ $1 == [1-9] ]] || die "NODES must be 1 to 9"
+	[[ $2 =~ ^[a-z0-9,-]+$ ]] || die "GPUS must be a count, or a list such as 2xa30,t4"
+	case $DIR in /run/* | /var/lib/* | /var/log/*) die "$DIR would be hidden inside the cluster; move the checkout" ;; esac
+	! holder control >/dev/null || die "the cluster is already up; make cluster-down removes it"
+	down
+	rm -rf "$DIR"
+	mkdir -p "$DIR/control"
+	chmod 700 "$DIR"
+	if [[ $2 =~ ^[0-9]+$ ]]; then echo "${2}xh100-80gb"; else echo "$2"; fi >"$DIR/gpus"
+	printf '#!/usr/bin/env bash\nexec %q run "$@"\n' "$SELF" >"$DIR/run"
+	chmod +x "$DIR/run"
+	mapfile -t nodes < <(seq -f node%g "$1")
+
+	trap down EXIT # a failed start leaves nothing running
+	make_cluster_cgroups
+	kubeconfig "$KUBECONFIG" admin system:masters
+	chmod 600 "$KUBECONFIG"
+	for node in "${nodes[@]}"; do configure_node "$node"; done
+	start_control
+	for node in "${nodes[@]}"; do start_node "$node"; done
+	await "the default service account" inside control kubectl get serviceaccount default
+	inside control helm install gpufrac "$REPO/deployments/chart" --namespace gpufrac --create-namespace \
+		--set "nvidiaDriverRoot=$GPUSIM_ROOT,cdi.nvidiaHookPath=$HOOK" >/dev/null
+	for node in "${nodes[@]}"; do
+		await "gpufrac on $node" inside control kubectl wait "node/$node" --timeout 5s \
+			--for 'jsonpath={.status.allocatable.nvidia\.com/gpu}'
+	done
+	trap - EXIT
+	echo "The cluster is up. Try: build/cluster/run kubectl apply -f deployments/examples/quarter.yaml"
+}
+
+down() {
+	local box
+	[[ -e $DIR/cgroups ]] || return 0
+	for box in "$DIR"/node[1-9] "$DIR/control"; do stop_box "${box##*/}"; done
+	remove_cgroups
+	rm "$DIR/cgroups"
+}
+
+case ${1:-} in
+running) holder control >/dev/null && exit || exit ;;
+up | run | restart-kubelet | reboot | down | init) ((EUID == 0)) || die "the cluster needs root" ;;
+*) sed -n '2,/^set /s/^# \?//p' "$SELF" >&2 && exit 2 ;;
+esac
+case $1 in
+up) up "${2:-1}" "${3:-2}" ;;
+run) inside "$NODE" env LD_LIBRARY_PATH="$GPUSIM_ROOT/usr/lib64" "${@:2}" ;;
+restart-kubelet) stop_kubelet "$NODE" && start_kubelet "$NODE" ;;
+reboot)
+	holder "$NODE" >/dev/null || die "$NODE is not running"
+	stop_box "$NODE"
+	start_node "$NODE"
+	;;
+down) down ;;
+init) init "$2" ;;
+esac

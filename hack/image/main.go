@@ -1,0 +1,157 @@
+// Command image packs programs, with this machine's C library, into an image
+// archive that docker load, podman load and ctr import read.
+//
+//	image -o FILE -tag NAME [-entrypoint PROGRAM] [-busybox] PROGRAM...
+package main
+
+import (
+	"archive/tar"
+	"bytes"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"maps"
+	"os"
+	"os/exec"
+	"path"
+	"regexp"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/google/go-containerregistry/pkg/name"
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
+)
+
+func main() {
+	out := flag.String("o", "", "the archive to write")
+	tag := flag.String("tag", "", "the image's name")
+	entrypoint := flag.String("entrypoint", "", "the program to run")
+	busybox := flag.Bool("busybox", false, "add a shell and its tools; the image then idles by default")
+	flag.Parse()
+	log.SetFlags(0)
+
+	// NVIDIA's runtime, where it is the default, must leave the daemon's container alone.
+	config := v1.Config{Env: []string{"PATH=/usr/bin:/bin", "NVIDIA_VISIBLE_DEVICES=void"}, Entrypoint: strings.Fields(*entrypoint)}
+	root := files{}
+	for _, program := range flag.Args() {
+		check(root.addProgram(program))
+	}
+	if *busybox {
+		check(root.addBusybox())
+		config.Env[1] = "NVIDIA_VISIBLE_DEVICES=all" // as CUDA images have it
+		config.Cmd = []string{"sh", "-c", "trap exit TERM; sleep 2147483647 & wait"}
+	}
+	check(write(*out, *tag, config, root))
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal("image: ", err)
+	}
+}
+
+// files maps a path in the image to the file on this machine, or to a link.
+type files map[string]entry
+
+type entry struct{ source, link string }
+
+var library = regexp.MustCompile(`(?m)(/\S+) \(0x`)
+
+func (f files) addProgram(program string) error {
+	f["/usr/bin/"+path.Base(program)] = entry{source: program}
+	listing, err := exec.Command("ldd", program).CombinedOutput()
+	if err != nil && !bytes.Contains(listing, []byte("not a dynamic")) {
+		return fmt.Errorf("ldd %s: %w", program, err)
+	}
+	for _, match := range library.FindAllStringSubmatch(string(listing), -1) {
+		needed := []string{match[1]}
+		if path.Base(match[1]) == "libc.so.6" { // NVIDIA's libraries also link against these parts of glibc
+			for _, part := range []string{"libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1"} {
+				needed = append(needed, path.Join(path.Dir(match[1]), part))
+			}
+		}
+		for _, file := range needed {
+			f[file] = entry{source: file}
+		}
+	}
+	return nil
+}
+
+func (f files) addBusybox() error {
+	busybox, err := exec.LookPath("busybox")
+	if err != nil {
+		return err
+	}
+	applets, err := exec.Command(busybox, "--list").Output()
+	if err != nil {
+		return fmt.Errorf("busybox --list: %w", err)
+	}
+	for applet := range strings.FieldsSeq(string(applets)) {
+		f["/bin/"+applet] = entry{link: "/usr/bin/busybox"}
+	}
+	return f.addProgram(busybox)
+}
+
+func (f files) archive() ([]byte, error) {
+	var buffer bytes.Buffer
+	w := tar.NewWriter(&buffer)
+	dirs := map[string]int64{"/etc": 0o755, "/tmp": 0o1777}
+	for file := range f {
+		for dir := path.Dir(file); dir != "/"; dir = path.Dir(dir) {
+			dirs[dir] = 0o755
+		}
+	}
+	for _, dir := range slices.Sorted(maps.Keys(dirs)) {
+		if err := w.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: dir[1:] + "/", Mode: dirs[dir]}); err != nil {
+			return nil, err
+		}
+	}
+	for _, file := range slices.Sorted(maps.Keys(f)) {
+		header := &tar.Header{Typeflag: tar.TypeSymlink, Name: file[1:], Linkname: f[file].link, Mode: 0o755}
+		var data []byte
+		if source := f[file].source; source != "" {
+			var err error
+			if data, err = os.ReadFile(source); err != nil {
+				return nil, err
+			}
+			header.Typeflag, header.Size = tar.TypeReg, int64(len(data))
+		}
+		if err := w.WriteHeader(header); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(data); err != nil {
+			return nil, err
+		}
+	}
+	err := w.Close()
+	return buffer.Bytes(), err
+}
+
+func write(out, tag string, config v1.Config, root files) error {
+	reference, err := name.NewTag(tag)
+	if err != nil {
+		return err
+	}
+	archive, err := root.archive()
+	if err != nil {
+		return err
+	}
+	layer, err := tarball.LayerFromOpener(func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(archive)), nil },
+		tarball.WithCompressedCaching)
+	if err != nil {
+		return err
+	}
+	image, err := mutate.ConfigFile(empty.Image, &v1.ConfigFile{OS: "linux", Architecture: runtime.GOARCH, Config: config, RootFS: v1.RootFS{Type: "layers"}})
+	if err != nil {
+		return err
+	}
+	if image, err = mutate.AppendLayers(image, layer); err != nil {
+		return err
+	}
+	return tarball.WriteToFile(out, reference, image)
+}

@@ -1,0 +1,107 @@
+#!/usr/bin/env bash
+# Makes sure that the programs of a group are on PATH or in build/tools/bin.
+#
+#   tools.sh lint      golangci-lint, shellcheck, clang-format, helm
+#   tools.sh cluster   Kubernetes, etcd, containerd, runc, CNI plugins, helm, Prometheus
+#
+# What is missing is installed from conda-forge, apt or Go modules where that
+# package manager is present. Whatever is still missing is named, and the script fails.
+set -euo pipefail
+
+cd "$(dirname "$0")/.."
+TOOLS=$PWD/build/tools
+PATH=$TOOLS/bin:$PATH
+CONTAINERD=github.com/containerd/containerd/v2/cmd
+
+# Each line: a program, where it comes from, its package.
+lint="
+golangci-lint conda golangci-lint=2.12.2
+shellcheck conda shellcheck=0.11.0
+clang-format conda clang-format=22.1.6
+helm conda kubernetes-helm=4.2.0"
+cluster="
+kube-apiserver conda kubernetes-server=1.34.3
+kube-controller-manager conda kubernetes-server=1.34.3
+kube-scheduler conda kubernetes-server=1.34.3
+kubelet conda kubernetes-node=1.34.3
+kubectl conda kubernetes-client=1.34.3
+etcd conda etcd=3.4.16
+runc conda runc=1.4.1
+bridge-cni conda cni-plugins=1.3.0
+helm conda kubernetes-helm=4.2.0
+prometheus conda prometheus=2.34.0
+containerd go $CONTAINERD/containerd@v2.2.10
+ctr go $CONTAINERD/ctr@v2.2.10
+containerd-shim-runc-v2 go $CONTAINERD/containerd-shim-runc-v2@v2.2.10
+busybox apt busybox-static
+ip apt iproute2
+openssl apt openssl
+unshare apt util-linux
+nsenter apt util-linux"
+
+have() {
+	case $1 in
+	bridge-cni) [[ -x $TOOLS/cni/bridge || -x /opt/cni/bin/bridge ]] ;;
+	containerd) [[ $(containerd --version 2>/dev/null) == *" "?(v)2.* ]] ;; # 1.x has CDI off
+	*) command -v "$1" >/dev/null ;;
+	esac
+}
+
+# missing TABLE: print the lines whose program is absent.
+missing() {
+	local program rest
+	while read -r program rest; do
+		[[ -z $program ]] || have "$program" || echo "$program $rest"
+	done <<<"$1"
+}
+
+# from_conda GROUP TABLE: link only the programs asked for, so that nothing else in the environment shadows the host.
+from_conda() {
+	local conda packages program prefix=$TOOLS/conda-$1
+	conda=$(command -v micromamba || command -v mamba || command -v conda) || return 0
+	mapfile -t packages < <(awk '$2 == "conda" {print $3}' <<<"$2" | sort -u)
+	"$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
+	while read -r program; do
+		if [[ $program == bridge-cni ]]; then
+			ln -sfn "$prefix/lib/cni" "$TOOLS/cni"
+		else
+			ln -sf "$prefix/bin/$program" "$TOOLS/bin/"
+		fi
+	done < <(awk '$2 == "conda" {print $1}' <<<"$2")
+}
+
+from_go() {
+	CGO_ENABLED=0 GOBIN=$TOOLS/bin go install -tags no_btrfs,no_devmapper,no_zfs,no_aufs "$@"
+}
+
+from_apt() {
+	((EUID == 0)) && command -v apt-get >/dev/null || return 0
+	apt-get update -qq
+	DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@"
+}
+
+case ${1:-} in
+lint) table=$lint ;;
+cluster) table=$cluster ;;
+*) echo "usage: tools.sh lint|cluster" >&2 && exit 2 ;;
+esac
+
+mkdir -p "$TOOLS/bin"
+for source in apt conda go; do
+	mapfile -t packages < <(missing "$table" | awk -v source="$source" '$2 == source {print $3}' | sort -u)
+	((${#packages[@]})) || continue
+	echo "tools.sh: installing ${packages[*]}" >&2
+	case $source in
+	apt) from_apt "${packages[@]}" ;;
+	conda) from_conda "$1" "$table" ;;
+	go) from_go "${packages[@]}" ;;
+	esac
+	hash -r
+done
+
+absent=$(missing "$table")
+if [[ -n $absent ]]; then
+	echo "tools.sh: install these programs, or micromamba so that this script can:" >&2
+	awk '{print "  " $1 " (" $2 " package " $3 ")"}' <<<"$absent" >&2
+	exit 1
+fi
