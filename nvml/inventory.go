@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 	"tags.cncf.io/container-device-interface/specs-go"
@@ -25,7 +26,9 @@ type Device struct {
 	handle   nvml.Device
 	address  string // on the PCI bus
 	events   nvml.EventSet
-	lastSeen uint64 // the time of the newest utilisation sample
+	lastSeen uint64          // the driver's time of the newest utilisation sample
+	busy     map[int]float64 // what those samples said, by PID
+	busyRead time.Time
 }
 
 // GPUs describes the devices for the planner.

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
@@ -105,6 +106,10 @@ func (d *Device) processes() (map[int]int64, error) {
 	return processes, nil
 }
 
+// longestWindow is how long the driver may take to close a utilisation window, with some margin.
+// Until it has, having no new sample does not mean that the GPU is idle.
+const longestWindow = 1200 * time.Millisecond
+
 // processUtilization returns each busy process's share of the time since the last call.
 func (d *Device) processUtilization() (busy map[int]float64, ok bool) {
 	if !d.driver.has("nvmlDeviceGetProcessUtilization") {
@@ -115,6 +120,9 @@ func (d *Device) processUtilization() (busy map[int]float64, ok bool) {
 		if ret == nvml.ERROR_INSUFFICIENT_SIZE {
 			continue
 		}
+		if ret == nvml.ERROR_NOT_FOUND && time.Since(d.busyRead) < longestWindow {
+			return d.busy, true
+		}
 		if ret != nvml.SUCCESS {
 			return nil, ret == nvml.ERROR_NOT_FOUND // which means idle
 		}
@@ -124,6 +132,7 @@ func (d *Device) processUtilization() (busy map[int]float64, ok bool) {
 			busy[int(s.Pid)] = min(1, float64(s.SmUtil)/100)
 			d.lastSeen = max(d.lastSeen, s.TimeStamp)
 		}
+		d.busy, d.busyRead = busy, time.Now()
 		return busy, true
 	}
 	return nil, false
