@@ -100,11 +100,11 @@ func (n *Node) announce(w *world, bindings sharing.Ledger, isNew bool) {
 	if isNew {
 		n.BindDuration.Observe(time.Since(state.joined).Seconds())
 		n.log.Info("bound", "pod", pod, "to", text)
-		n.kube.PodEvent(pod, kube.Normal, "GPUBound", text)
 	}
 	if listed, ok := w.pods[pod.UID]; ok && listed.Annotations[bindingAnnotation] != text && state.notedGPU != text {
 		state.notedGPU = text
 		n.kube.Annotate(pod, bindingAnnotation, text)
+		n.kube.PodEvent(pod, kube.Normal, "GPUBound", text)
 	}
 }
 
@@ -131,11 +131,12 @@ func describe(w *world, bindings sharing.Ledger) string {
 func (n *Node) tell(w *world, waiter sharing.Waiter) {
 	state := n.pods[waiter.Pod.UID]
 	since := w.now.Sub(state.told)
-	due := since > remind || since > retell && waiter.Reason != state.toldWhy
+	// The kubelet can ask about a pod before the API server has told its name, which an Event needs.
+	due := since > remind || waiter.Pod != state.toldAs.Pod || since > retell && waiter.Reason != state.toldAs.Reason
 	if !due || !waiter.Never && w.now.Sub(state.joined) < tellAfter {
 		return
 	}
-	state.told, state.toldWhy = w.now, waiter.Reason
+	state.told, state.toldAs = w.now, waiter
 	reason := "WaitingForGPU"
 	if waiter.Never {
 		reason = "GPURequestCannotFit"

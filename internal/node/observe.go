@@ -57,7 +57,7 @@ type podState struct {
 	joined   time.Time // when it joined the line
 	over     time.Time // since when it is known to have ended
 	told     time.Time // when it last got an Event about waiting
-	toldWhy  string
+	toldAs   sharing.Waiter
 	notedGPU string // the last binding annotation sent
 }
 
