@@ -2,6 +2,7 @@
 package check
 
 import (
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -102,8 +103,9 @@ func readProfiles(input io.Reader) (map[string]string, error) {
 	var found []map[string]string
 	for decoder := yaml.NewDecoder(limited); ; {
 		var manifest struct {
-			Kind string
-			Data map[string]string
+			Kind   string
+			Data   map[string]string
+			Binary map[string]string `yaml:"binaryData"`
 		}
 		err := decoder.Decode(&manifest)
 		if limited.N == 0 {
@@ -113,9 +115,18 @@ func readProfiles(input io.Reader) (map[string]string, error) {
 		} else if err != nil {
 			return nil, fmt.Errorf(`not a ConfigMap with a text under each data key (write "key: |"): %w`, err)
 		}
-		if manifest.Kind == "ConfigMap" {
-			found = append(found, manifest.Data)
+		if manifest.Kind != "ConfigMap" {
+			continue
 		}
+		profiles := map[string]string{}
+		for key, encoded := range manifest.Binary {
+			data, err := base64.StdEncoding.DecodeString(encoded)
+			if profiles[key] = string(data); err != nil {
+				return nil, fmt.Errorf("binaryData key %q: %w", key, err)
+			}
+		}
+		maps.Copy(profiles, manifest.Data)
+		found = append(found, profiles)
 	}
 	if len(found) != 1 {
 		return nil, fmt.Errorf("want one ConfigMap, found %d", len(found))

@@ -42,7 +42,7 @@ func ConfigMap(client *kube.Client, namespace, name, node, fallback string) Sour
 				found(Text{Origin: origin, Problem: "it does not exist"})
 				return
 			}
-			profiles := Of(configMap)
+			profiles := profilesOf(configMap)
 			switch key, err := sharing.ChooseProfile(profiles, node, labels[sharing.ProfileLabel], fallback); {
 			case err != nil:
 				found(Text{Origin: origin, Problem: err.Error()})
@@ -55,8 +55,8 @@ func ConfigMap(client *kube.Client, namespace, name, node, fallback string) Sour
 	}
 }
 
-// Of returns the profiles of a ConfigMap. kubectl files a UTF-16 text under binaryData.
-func Of(configMap *core.ConfigMap) map[string]string {
+// profilesOf returns the profiles of a ConfigMap. kubectl files a UTF-16 text under binaryData.
+func profilesOf(configMap *core.ConfigMap) map[string]string {
 	profiles := map[string]string{}
 	for key, data := range configMap.BinaryData {
 		profiles[key] = string(data)
