@@ -1,6 +1,7 @@
 package sharing
 
 import (
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -97,7 +98,8 @@ func (l Ledger) On(gpu string) Ledger {
 
 // Allocated returns the share of a GPU that is promised, from 0 to 1.
 func (l Ledger) Allocated(gpu string) float64 {
-	return min(1, charge(l, gpu, func(g Grant) float64 { return g.Share }))
+	const precision = 1e9 // hides the error of adding up decimals
+	return min(1, math.Round(precision*charge(l, gpu, func(g Grant) float64 { return g.Share }))/precision)
 }
 
 // free returns the bytes of gpu that are not promised. It is negative if too many are.

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func run(t *testing.T, input, args string) (string, error) {
+	t.Helper()
+	var out strings.Builder
+	cmd := command()
+	cmd.Reader, cmd.Writer = strings.NewReader(input), &out
+	err := cmd.Run(t.Context(), strings.Fields("gpufrac "+args))
+	return out.String(), err
+}
+
+func TestCheckPrintsWhatANodeWouldAdvertise(t *testing.T) {
+	const want = `GPU   MODEL        MEMORY     OFFERED
+0     Tesla T4     14.6 GiB   4 timeSlicing replicas of 3.6 GiB
+1     NVIDIA A10   22.1 GiB   4 timeSlicing replicas of 5.5 GiB
+
+RESOURCE         COUNT
+nvidia.com/gpu   8
+`
+	got, err := run(t, "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 4, memory: equal}]}}", "check --gpus t4,a10 -")
+	if got != want || err != nil {
+		t.Errorf("got %v:\n%s", err, got)
+	}
+}
+
+func TestCommands(t *testing.T) {
+	const manifest = "kind: ConfigMap\ndata:\n  good: |\n    version: v1\n"
+	for _, c := range []struct{ input, args, want string }{
+		{"", "check --gpus 8xh100-80gb -o json -", `"nvidia.com/gpu-fraction": 800`},
+		{"", "check --gpus 8xh100-80gb --config-map ../../deployments/examples/profiles.yaml", `profile "notebooks"`},
+		{manifest, "check --gpus t4 -", "error: standard input: this is a whole ConfigMap manifest"},
+		{manifest + "  bad: |\n    version: v9\n", "check --gpus t4 --config-map -", `error: standard input: key "bad": line 1: version`},
+		{manifest + "binaryData:\n  saved: //5hADoAIAAxAA==\n", "check --gpus t4 --config-map -", `key "saved": line 1: unknown key "a"`},
+		{"", "check --driver-root /nowhere -", "tried on no GPUs"},
+		{"", "check --gpus 2xh900 -", `error: --gpus: unknown GPU model "h900"`},
+		{"", "check --gpus t4 --mig-strategy both -", `--mig-strategy: "both" is not one of: none, single, mixed`},
+		{"", "check --gpus t4 missing.yaml", "error: open missing.yaml"},
+		{"", "daemon --config-file a --config-map b/c", "error: give --config-file or --config-map, not both"},
+		{"", "daemon --confg-file a", "see gpufrac daemon --help"},
+		{"", "deamon", `error: unknown command "deamon"`},
+	} {
+		t.Setenv("KUBERNETES_SERVICE_HOST", "")
+		got, err := run(t, c.input, c.args)
+		if err != nil {
+			got = "error: " + err.Error()
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("%s: got\n%s\nwant %s", c.args, got, c.want)
+		}
+	}
+}

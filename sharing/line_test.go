@@ -1,0 +1,109 @@
+package sharing
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+)
+
+func TestWherePodsGo(t *testing.T) {
+	urgent := fractions("urgent", 30)
+	urgent.Priority = 1
+	adopted := named("adopted", uuidOf(0))
+	adopted.Claims[0].Nonce = ""
+	for name, c := range map[string]struct {
+		config  string
+		demands []Demand
+		want    string
+	}{
+		"the fullest GPU that fits": {"", []Demand{fractions("a", 50), fractions("b", 70), fractions("c", 30)}, "a | b c"},
+		"or the emptiest":           {"sharing: {fractions: {placement: spread}}", []Demand{fractions("a", 10), fractions("b", 20), fractions("c", 30)}, "a c | b"},
+		"thirds fill a GPU":         {"", []Demand{fractions("a", 33), fractions("b", 33), fractions("c", 34)}, "a b c |"},
+		"a pod stays together":      {"", []Demand{fractions("a", 50), fractions("b", 60, 40)}, "a | b b"},
+		"or spans GPUs":             {"", []Demand{fractions("a", 70, 70)}, "a | a"},
+		"all containers or none":    {"", []Demand{fractions("a", 60), fractions("b", 70, 70)}, "a |"},
+		"100 is alone":              {"", []Demand{fractions("a", 1), fractions("b", 100)}, "a | b"},
+		"a named GPU must drain":    {"", []Demand{fractions("a", 10), named("b", uuidOf(0)), fractions("c", 10)}, "a | c"},
+		"another plugin's tenant":   {"", []Demand{adopted, fractions("a", 10)}, "adopted | a"},
+		"the head of the line keeps its GPU": {
+			"", []Demand{fractions("a", 60), fractions("b", 90), fractions("head", 70), fractions("small", 30), fractions("tiny", 10)}, "a | b tiny",
+		},
+		"but not from a higher priority": {"", []Demand{fractions("a", 60), fractions("b", 90), fractions("head", 70), urgent}, "a urgent | b"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			n := nodeOf(t, "2xt4", c.config)
+			if n.arrive(c.demands...); n.seating() != c.want {
+				t.Errorf("got %q, want %q", n.seating(), c.want)
+			}
+		})
+	}
+}
+
+func TestTheOldestWaiterGoesFirst(t *testing.T) {
+	n := nodeOf(t, "t4", "")
+	n.arrive(fractions("a", 90), fractions("old", 60), fractions("new", 60))
+	if waiters := n.leave("a"); n.seating() != "old" || len(waiters) != 1 {
+		t.Errorf("got %q, with %v waiting", n.seating(), waiters)
+	}
+}
+
+func TestWhatIsNoRoom(t *testing.T) {
+	n := nodeOf(t, "4xt4", "")
+	n.Status = map[string]Status{uuidOf(0): {Fault: "it is lost"}, uuidOf(1): {Unsampled: true}, uuidOf(2): {Unclaimed: 8 * gib}, uuidOf(3): {Unclaimed: 4 * mib}}
+	waiters := n.arrive(fractions("a", 100), fractions("b", 50))
+	wantTexts(t, waiters, "container c0 asks for 50 of nvidia.com/gpu-fraction", "GPU 0 is unhealthy: it is lost", "GPU 1 has not answered",
+		"GPU 2 has 45% (6.6 GiB) free, beside 8.0 GiB of unknown processes", "GPU 3 has 0% (0 MiB) free, beside ns/a")
+}
+
+func TestWhatCanNeverFit(t *testing.T) {
+	both := fractions("both", 10)
+	both.Claims = append(both.Claims, named("whole", uuidOf(0)).Claims...)
+	for want, d := range map[string]Demand{
+		"or for whole GPUs with 200":      fractions("a", 150),
+		"only 2 of this node's GPUs":      fractions("a", 300),
+		"would not fit together":          fractions("a", 60, 60, 60),
+		"asks for both":                   both,
+		"the kubelet chose is gone from ": named("a", uuidOf(7)),
+	} {
+		n := nodeOf(t, "2xt4", "")
+		waiters := n.arrive(d, fractions("behind", 200))
+		if len(waiters) != 1 || !waiters[0].Never || n.seating() != "behind | behind" {
+			t.Errorf("got %q, with %v waiting", n.seating(), waiters)
+		}
+		wantTexts(t, waiters, want)
+	}
+}
+
+func TestHeldIDsStayAdvertised(t *testing.T) {
+	n := nodeOf(t, "2xt4", "")
+	n.arrive(fractions("a", 30), named("b", uuidOf(1)))
+	n.Plan = nodeOf(t, "2xt4", clean).Plan
+	if diff := cmp.Diff(map[string]int{"gpu-fraction": 30, "gpu": 1}, n.counts()); diff != "" {
+		t.Error(diff)
+	}
+	n.leave("a")
+	if diff := cmp.Diff(map[string]int{"gpu.shared": 4, "gpu": 1}, n.counts()); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestWhichReplicasArePreferred(t *testing.T) {
+	for policy, want := range map[string][]int{"distributed": {0, 2}, "packed": {0, 1}} {
+		n := nodeOf(t, "3xt4", clean+"flags: {plugin: {sharedDevicesAllocationPolicy: "+policy+"}}")
+		free := slices.Concat(n.Plan.Offers[0].ids(), n.Plan.Offers[1].ids()[1:], n.Plan.Offers[2].ids())
+		var got []int
+		for _, id := range n.Prefer("nvidia.com/gpu.shared", free, nil, 2) {
+			got = append(got, indexOf(id))
+		}
+		if slices.Sort(got); !slices.Equal(got, want) {
+			t.Errorf("%s: got GPUs %v, want %v", policy, got, want)
+		}
+	}
+}
+
+func TestOnlyOneReplicaIfTheConfigSaysSo(t *testing.T) {
+	n := nodeOf(t, "t4", "sharing: {timeSlicing: {failRequestsGreaterThanOne: true, resources: [{name: gpu, replicas: 2}]}}")
+	_, err := n.Allocate(wholeGPU, n.Plan.Offers[0].ids())
+	wantTexts(t, err, "failRequestsGreaterThanOne")
+}

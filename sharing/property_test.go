@@ -1,0 +1,200 @@
+package sharing
+
+import (
+	"encoding/json"
+	"flag"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+func TestMain(m *testing.M) {
+	// The command line, which is read later, can choose others.
+	_, _ = flag.Set("rapid.seed", "1"), flag.Set("rapid.nofailfile", "true")
+	m.Run()
+}
+
+const modelGPUs = "2xt4,a10"
+
+var modelConfigs = []string{
+	"",
+	"sharing: {}",
+	"sharing: {fractions: {offer: [fraction, gib, whole], placement: spread, overbook: 2}}",
+	"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 3}]}}",
+	"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, memory: equal}]}}",
+	"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 4, memory: equal}]}}",
+	"sharing: {fractions: {}, timeSlicing: {resources: [{name: gpu, devices: [1], replicas: 4, rename: part, memory: 2Gi}]}}",
+}
+
+// A model is a kubelet that drives a Node, and keeps its own account of what can run together.
+type model struct {
+	Node
+	envvar  bool
+	created int
+	over    map[string]time.Time
+	inits   map[string]bool   // the pods whose first container ends before the others start
+	granted map[string]Ledger // as first seen
+	waiters []Waiter
+}
+
+func (m *model) configure(t *rapid.T) {
+	var err error
+	if m.Plan, err = planOf(modelGPUs, rapid.SampledFrom(modelConfigs).Draw(t, "config")); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func (m *model) admit(t *rapid.T) {
+	lists := m.Advertise()
+	if len(lists) == 0 {
+		return // every GPU is draining
+	}
+	resource := rapid.SampledFrom(sortedKeys(lists)).Draw(t, "resource")
+	var free []string
+	for _, device := range lists[resource] {
+		if !m.held(resource)[device.ID] {
+			free = append(free, device.ID)
+		}
+	}
+	sizes := map[string][]int{Fraction: {1, 10, 25, 40, 60, 100, 150, 200}, MemoryGiB: {1, 5, 14, 20, 30}}[resource]
+	if sizes == nil {
+		sizes = []int{1, 1, 2}
+	}
+	m.created++
+	uid, hasInit := fmt.Sprint("pod", m.created), rapid.Bool().Draw(t, "init")
+	d := Demand{Pod: Pod{UID: uid}, Priority: rapid.Int32Range(0, 1).Draw(t, "priority"), Created: time.Unix(int64(m.created), 0), Complete: true}
+	var reusable []string
+	for i, size := range rapid.SliceOfN(rapid.SampledFrom(sizes), 1, 3).Draw(t, "sizes") {
+		must := reusable[:min(size, len(reusable))]
+		ids := m.Prefer(resource, slices.Concat(free, must), must, size)
+		if len(ids) < size {
+			return // the scheduler keeps it away
+		}
+		taken := setOf(ids)
+		free, reusable = filter(free, func(id string) bool { return !taken[id] }), reusable[len(must):]
+		if i == 0 && hasInit {
+			reusable = ids
+		}
+		late, err := m.Allocate(resource, ids)
+		if err != nil {
+			t.Fatalf("Allocate would fail the pod: %v", err)
+		}
+		c := Claim{Container: fmt.Sprint("c", i), Resource: resource, IDs: ids}
+		if late || !m.envvar {
+			c.Nonce = uid + c.Container
+		}
+		d.Claims = append(d.Claims, c)
+	}
+	m.Demands, m.inits[uid] = append(m.Demands, d), hasInit
+}
+
+func (m *model) held(resource string) map[string]bool {
+	held := map[string]bool{}
+	for _, d := range m.Demands {
+		for _, c := range d.Claims {
+			if c.Resource == resource {
+				maps.Copy(held, setOf(c.IDs))
+			}
+		}
+	}
+	return held
+}
+
+// end frees a pod's ids. Its binding stays until the next sample.
+func (m *model) end(t *rapid.T) {
+	if len(m.Demands) > 0 {
+		at := rapid.IntRange(0, len(m.Demands)-1).Draw(t, "pod")
+		m.over[m.Demands[at].Pod.UID] = time.Unix(1, 0)
+		m.Demands = slices.Delete(m.Demands, at, at+1)
+	}
+}
+
+func (m *model) sample(*rapid.T) {
+	censuses := map[string]Census{}
+	for _, o := range m.Plan.Offers {
+		censuses[o.UUID] = Census{Taken: time.Unix(2, 0)}
+	}
+	m.Ledger = m.Ledger.Release(m.over, censuses)
+}
+
+// restart keeps only what is stored: the bindings that have a spec.
+func (m *model) restart(t *rapid.T) {
+	data, err := json.Marshal(filter(m.Ledger, func(b Binding) bool { return b.Nonce != "" }))
+	if m.Ledger = nil; err != nil || json.Unmarshal(data, &m.Ledger) != nil {
+		t.Fatalf("the ledger does not survive storage: %s", data)
+	}
+}
+
+func (m *model) check(t *rapid.T) {
+	m.Ledger, m.waiters = m.Serve()
+	for _, o := range m.Plan.Offers {
+		m.checkRoom(t, o)
+	}
+	for _, d := range m.Demands {
+		stored := filter(m.Ledger.Of(d.Pod.UID), func(b Binding) bool { return b.Nonce != "" })
+		if before := m.granted[d.Pod.UID]; before != nil && !reflect.DeepEqual(before, stored) {
+			t.Fatalf("a binding changed from %+v to %+v", before, stored)
+		}
+		m.granted[d.Pod.UID] = stored
+		waits := slices.ContainsFunc(m.waiters, func(w Waiter) bool { return w.Pod == d.Pod && w.Reason != "" })
+		if bound := len(m.Ledger.Of(d.Pod.UID)); waits == (bound == len(d.Claims)) || waits && stored != nil {
+			t.Fatalf("%s has %d of %d bindings, and waits: %v", d.Pod, bound, len(d.Claims), waits)
+		}
+	}
+	lists := m.Advertise()
+	for _, resource := range []string{Fraction, MemoryGiB, wholeGPU, domain + "part"} {
+		missing := m.held(resource)
+		for _, device := range lists[resource] {
+			if device.Healthy {
+				delete(missing, device.ID)
+			}
+		}
+		if len(missing) > 0 {
+			t.Fatalf("held ids of %s are not advertised: %v", resource, missing)
+		}
+	}
+	if len(m.Ledger) == 0 && slices.ContainsFunc(m.waiters, func(w Waiter) bool { return !w.Never }) {
+		t.Fatalf("pods wait on an empty node: %+v", m.waiters)
+	}
+}
+
+// checkRoom has every pod in its hungriest phase at once.
+func (m *model) checkRoom(t *rapid.T, o Offer) {
+	type phases struct{ init, main int64 }
+	pods, kinds := map[string]phases{}, map[Kind]bool{}
+	for _, b := range m.Ledger.On(o.UUID) {
+		g, _ := b.Grant(o.UUID)
+		if _, ended := m.over[b.Pod.UID]; ended && m.envvar && !isTicket(b.Resource) && g.Kind != Capped {
+			continue // without CDI, the kubelet alone decides when such ids are handed on
+		}
+		p := pods[b.Pod.UID]
+		if m.inits[b.Pod.UID] && b.Container == "c0" {
+			p.init += g.Bytes
+		} else {
+			p.main += g.Bytes
+		}
+		pods[b.Pod.UID], kinds[g.Kind] = p, true
+	}
+	var total int64
+	for _, p := range pods {
+		total += max(p.init, p.main)
+	}
+	if total > o.Memory || len(pods) > 1 && (kinds[Whole] || kinds[Uncapped] && kinds[Capped]) {
+		t.Fatalf("GPU %d is overbooked: %+v", o.Index, m.Ledger.On(o.UUID))
+	}
+}
+
+func TestTheLedgerHoldsItsInvariants(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		m := &model{envvar: rapid.Bool().Draw(t, "envvar"), over: map[string]time.Time{}, inits: map[string]bool{}, granted: map[string]Ledger{}}
+		m.configure(t)
+		t.Repeat(map[string]func(*rapid.T){
+			"admit": m.admit, "admit more": m.admit, "end": m.end, "sample": m.sample, "configure": m.configure, "restart": m.restart, "": m.check,
+		})
+	})
+}
