@@ -1,0 +1,180 @@
+// Command demo runs the real daemon on simulated GPUs and tells what happens.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"gpufrac/e2e/rig"
+)
+
+const replicas = `sharing:
+  fractions: {devices: [0]}
+  timeSlicing:
+    resources:
+      - {name: gpu, rename: gpu.shared, devices: [1], replicas: 8, memory: equal}
+`
+
+func main() {
+	log.SetFlags(0)
+	node, err := rig.Start(rig.Options{
+		Daemon: rig.Path("bin/gpufrac"), GPUs: "2xh100-80gb", Config: "sharing: {fractions: {}}",
+	})
+	if err != nil {
+		log.Fatal("demo: ", err)
+	}
+	d := &demo{node: node, pods: map[string]*rig.Pod{}}
+	if d.run(); d.err != nil {
+		log.Print(node.Daemon.Log())
+	}
+	if err := errors.Join(d.err, node.Close()); err != nil {
+		log.Fatal("demo: ", err)
+	}
+}
+
+// A demo does nothing more after its first error.
+type demo struct {
+	node *rig.Node
+	pods map[string]*rig.Pod
+	err  error
+}
+
+func (d *demo) run() {
+	d.step("The real daemon starts on two simulated H100s, with stand-ins for the kubelet and the API server")
+	d.showCapacity("nvidia.com/gpu-fraction")
+
+	d.step("Four pods ask for fractions")
+	d.start("chat", 40, "--memory 28Gi --busy 40")
+	d.start("notebook", 10, "--memory 5Gi")
+	d.start("embed", 10, "--memory 6Gi --busy 10")
+	d.start("train", 60, "--memory 40Gi --busy 90")
+	d.showGPUs()
+
+	d.step("A fifth asks for 60. The node has 80 left, but no one GPU has, so it waits until train ends")
+	d.create("tune", 60, "--memory 30Gi")
+	d.showEvent("tune", "WaitingForGPU")
+	d.do(func() error { d.pods["train"].Delete(); return nil })
+	opened := time.Now()
+	d.showOutput("tune")
+	d.say("tune started %.2f s after train was deleted", time.Since(opened).Seconds())
+
+	d.step("The notebook starts a second process, which takes it over its cap")
+	d.do(func() error { _, err := d.pods["notebook"].Container("main").Exec("gpuload --memory 12Gi"); return err })
+	d.showEvent("notebook", "GPUMemoryKill")
+	d.showExit("notebook")
+	d.showGPUs()
+
+	d.step("A config edit turns GPU 1 into eight capped replicas, once tune has left it")
+	d.say("%s", strings.ReplaceAll(strings.TrimSpace(replicas), "\n", "\n   "))
+	d.do(func() error { return d.node.Configure(replicas) })
+	d.showEvent("", "GPUDraining")
+	d.do(func() error { d.pods["tune"].Delete(); return nil })
+	d.showCapacity("nvidia.com/gpu.shared")
+	d.showGPUs()
+
+	d.step("A scrape of /metrics")
+	d.showMetrics("container_memory_used_bytes", "container_memory_limit_bytes", "container_utilization_ratio", "memory_kills_total")
+}
+
+func (d *demo) do(action func() error) {
+	if d.err == nil {
+		d.err = action()
+	}
+}
+
+func (d *demo) await(check func() error) { d.do(func() error { return rig.Await(check) }) }
+
+func (d *demo) step(title string) {
+	if d.err == nil {
+		fmt.Printf("\n== %s\n", title)
+	}
+}
+
+func (d *demo) say(format string, args ...any) {
+	if d.err == nil {
+		fmt.Printf("   "+format+"\n", args...)
+	}
+}
+
+func (d *demo) create(name string, percent int, load string) {
+	d.say("%s: nvidia.com/gpu-fraction: %d, runs gpuload %s", name, percent, load)
+	d.pods[name] = d.node.Run(rig.Fraction(name, percent, "gpuload "+load))
+}
+
+func (d *demo) start(name string, percent int, load string) {
+	d.create(name, percent, load)
+	d.showOutput(name)
+}
+
+func (d *demo) showOutput(pod string) {
+	d.await(func() error {
+		c := d.pods[pod].Container("main")
+		if c == nil || !strings.Contains(c.Output(), "holds") {
+			return fmt.Errorf("%s has not started", pod)
+		}
+		d.say("  %s> %s", pod, strings.ReplaceAll(strings.TrimSpace(c.Output()), "\n", "; "))
+		return nil
+	})
+}
+
+func (d *demo) showExit(pod string) {
+	d.await(func() error { return rig.Want(!d.pods[pod].Container("main").Running(), "%s is still running", pod) })
+	d.do(func() error { d.say("%s exited with status %d", pod, d.pods[pod].Container("main").Wait()); return nil })
+}
+
+func (d *demo) showEvent(pod, reason string) {
+	d.await(func() error {
+		messages := d.node.API.Events(pod, reason)
+		if len(messages) > 0 {
+			d.say("Event %s: %s", reason, messages[0])
+		}
+		return rig.Want(len(messages) > 0, "no %s Event", reason)
+	})
+}
+
+// showCapacity waits for a resource to appear.
+func (d *demo) showCapacity(resource string) {
+	d.await(func() error { return rig.Want(d.node.Kubelet.Allocatable()[resource] > 0, "%s is not advertised", resource) })
+	counts := d.node.Kubelet.Allocatable()
+	for _, name := range slices.Sorted(maps.Keys(counts)) {
+		d.say("the node advertises %s: %d", name, counts[name])
+	}
+}
+
+// showGPUs prints the simulated driver's own books.
+func (d *demo) showGPUs() {
+	d.do(func() error {
+		names := map[int]string{}
+		for name, pod := range d.pods {
+			if c := pod.Container("main"); c != nil {
+				names[c.PID] = name
+			}
+		}
+		gpus, err := d.node.Driver.Books()
+		for _, gpu := range gpus {
+			tenants := []string{}
+			for _, p := range gpu.Processes {
+				tenants = append(tenants, fmt.Sprintf("%s (pid %d, %.1f GiB)", names[p.PID], p.PID, float64(p.Memory)/(1<<30)))
+			}
+			d.say("the driver has on GPU %d: [%s]", gpu.Index, strings.Join(tenants, ", "))
+		}
+		return err
+	})
+}
+
+func (d *demo) showMetrics(names ...string) {
+	d.do(func() error {
+		scrape, err := d.node.Daemon.Scrape()
+		for _, name := range names {
+			for _, line := range scrape.Lines(name) {
+				d.say("%s", line)
+			}
+		}
+		return err
+	})
+}

@@ -1,0 +1,129 @@
+package rig
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+	core "k8s.io/api/core/v1"
+	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
+)
+
+// errUnschedulable stands in for the scheduler, which keeps a pod off a node that has too few free ids.
+var errUnschedulable = errors.New("the node has too few free devices")
+
+// An entry is one record of the checkpoint.
+type entry struct {
+	PodUID, ContainerName, ResourceName string
+	DeviceIDs                           map[string][]string
+	AllocResp                           []byte
+
+	reply *api.ContainerAllocateResponse
+}
+
+func (e entry) ids() []string { return e.DeviceIDs["-1"] }
+
+// admit allocates for a pod's containers in turn. An init container's ids are reused by those that follow it.
+func (k *Kubelet) admit(ctx context.Context, pod *core.Pod) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	// As in the kubelet, pods that have ended stay in the checkpoint until now.
+	entries := slices.DeleteFunc(slices.Clone(k.entries), func(e entry) bool { return k.ended[e.PodUID] })
+	reusable := map[string][]string{}
+	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		for name, amount := range c.Resources.Limits {
+			resource, size := string(name), int(amount.Value())
+			reused := reusable[resource][:min(size, len(reusable[resource]))]
+			reusable[resource] = reusable[resource][len(reused):]
+			ids, reply, err := k.allocate(ctx, resource, size, reused, entries)
+			if err != nil {
+				return err
+			}
+			if i < len(pod.Spec.InitContainers) && c.RestartPolicy == nil {
+				reusable[resource] = slices.Concat(reusable[resource], ids)
+			}
+			data, err := proto.Marshal(reply)
+			if err != nil {
+				return err
+			}
+			entries = append(entries, entry{string(pod.UID), c.Name, resource, map[string][]string{"-1": ids}, data, reply})
+		}
+	}
+	k.entries = entries
+	data, err := json.Marshal(map[string]any{"Data": map[string]any{"PodDeviceEntries": entries}})
+	path := k.socket("kubelet_internal_checkpoint")
+	return errors.Join(err, os.WriteFile(path+".new", data, 0o600), os.Rename(path+".new", path))
+}
+
+func (k *Kubelet) allocate(ctx context.Context, resource string, size int, reused []string, entries []entry) ([]string, *api.ContainerAllocateResponse, error) {
+	available := slices.DeleteFunc(k.healthy(resource), func(id string) bool {
+		return slices.ContainsFunc(entries, func(e entry) bool { return e.ResourceName == resource && slices.Contains(e.ids(), id) })
+	})
+	if available = append(available, reused...); len(available) < size {
+		return nil, nil, errUnschedulable
+	}
+	p := k.plugins[resource]
+	preferred, err := p.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{ContainerRequests: []*api.ContainerPreferredAllocationRequest{
+		{AvailableDeviceIDs: available, MustIncludeDeviceIDs: reused, AllocationSize: int32(size)},
+	}})
+	if err != nil {
+		return nil, nil, err
+	}
+	ids := preferred.GetContainerResponses()[0].GetDeviceIDs()
+	if len(ids) != size || slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(available, id) }) {
+		return nil, nil, fmt.Errorf("the plugin preferred %v, which is not %d of %v", ids, size, available)
+	}
+	replies, err := p.Allocate(ctx, &api.AllocateRequest{ContainerRequests: []*api.ContainerAllocateRequest{{DevicesIds: ids}}})
+	if err != nil {
+		return nil, nil, err
+	}
+	return ids, replies.GetContainerResponses()[0], nil
+}
+
+// preStart asks the plugins whether a container may start, and returns their Allocate replies.
+// A plugin that is away is skipped, as it is between the kubelet's start and its registration.
+func (k *Kubelet) preStart(ctx context.Context, uid, container string) (replies []*api.ContainerAllocateResponse, err error) {
+	k.mu.Lock()
+	entries := k.entries
+	k.mu.Unlock()
+	for _, e := range entries {
+		if e.PodUID != uid || e.ContainerName != container {
+			continue
+		}
+		k.mu.Lock()
+		p := k.plugins[e.ResourceName]
+		k.mu.Unlock()
+		if p != nil {
+			if _, err := p.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: e.ids()}); err != nil {
+				return nil, err
+			}
+		}
+		replies = append(replies, e.reply)
+	}
+	return replies, nil
+}
+
+func (k *Kubelet) end(uid string) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.ended[uid] = true
+}
+
+// Readmit makes the check by which a restarted kubelet rejects pods: each id they hold must be listed and healthy.
+func (k *Kubelet) Readmit() error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for _, e := range k.entries {
+		healthy := k.healthy(e.ResourceName)
+		for _, id := range e.ids() {
+			if !k.ended[e.PodUID] && !slices.Contains(healthy, id) {
+				return fmt.Errorf("pod %s holds %s of %s, which is not listed as healthy", e.PodUID, id, e.ResourceName)
+			}
+		}
+	}
+	return nil
+}

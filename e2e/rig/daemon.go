@@ -1,0 +1,91 @@
+package rig
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"os/exec"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+)
+
+// A Daemon is the node's gpufrac process, through its restarts.
+type Daemon struct {
+	// Process is nil while the daemon is stopped.
+	Process *Process
+
+	program string
+	args    []string
+	past    string // the logs of earlier runs
+}
+
+// Start starts the daemon.
+func (d *Daemon) Start() (err error) {
+	cmd := exec.Command(d.program, d.args...)
+	cmd.Env = []string{"GORACE=atexit_sleep_ms=0"} // and nothing that leads to a real cluster
+	d.Process, err = StartProcess(cmd)
+	return err
+}
+
+// Stop ends the daemon as the kubelet would. It fails if the daemon did not exit cleanly.
+func (d *Daemon) Stop() error {
+	if d.Process == nil {
+		return nil
+	}
+	// Until it has logged, it may not have caught the signal.
+	_ = Await(func() error { return Want(d.Process.Output() != "" || !d.Process.Running(), "no log yet") })
+	status := d.end(syscall.SIGTERM)
+	return Want(status == 0 && !strings.Contains(d.past, "DATA RACE"), "the daemon exited with status %d:\n%s", status, d.past)
+}
+
+// Kill ends the daemon with no chance to clean up.
+func (d *Daemon) Kill() { d.end(syscall.SIGKILL) }
+
+func (d *Daemon) end(signal syscall.Signal) int {
+	status := d.Process.End(signal)
+	d.past, d.Process = d.Log(), nil
+	return status
+}
+
+// Log returns all that the daemon has logged.
+func (d *Daemon) Log() string {
+	if d.Process == nil {
+		return d.past
+	}
+	return d.past + d.Process.Output()
+}
+
+var listening = regexp.MustCompile(`(?s).*msg=started .*?metrics=(\S+)\n`)
+
+// Get fetches one of the daemon's routes. Any status but 200 is an error that holds the body.
+func (d *Daemon) Get(route string) (string, error) {
+	address := listening.FindStringSubmatch(d.Process.Output())
+	if address == nil {
+		return "", errors.New("the daemon is not listening yet")
+	}
+	response, err := (&http.Client{Timeout: 10 * time.Second}).Get("http://" + address[1] + route)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	body, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s: %s: %s", route, response.Status, body)
+	}
+	return string(body), err
+}
+
+// Ready is the daemon's readiness probe.
+func (d *Daemon) Ready() error {
+	_, err := d.Get("/readyz")
+	return err
+}
+
+// Scrape returns the daemon's metrics.
+func (d *Daemon) Scrape() (Scrape, error) {
+	text, err := d.Get("/metrics")
+	return Scrape(text), err
+}

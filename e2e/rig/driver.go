@@ -1,0 +1,78 @@
+package rig
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Driver is a simulated driver root.
+type Driver struct{ Root string }
+
+// A GPU is one GPU in the simulated driver's own books.
+type GPU struct {
+	Index, Minor int
+	UUID         string
+	Usable, Used int64
+	Processes    []struct {
+		PID    int
+		Memory int64
+		Busy   int64 // nanoseconds of work done
+	}
+}
+
+// Init lays out the root. Its argument is that of gpusim init.
+func (d Driver) Init(gpus string) error {
+	if err := os.MkdirAll(d.Root, 0o755); err != nil {
+		return err
+	}
+	// Without root, overlayfs takes no device node. They then go to a tmpfs.
+	dev := filepath.Join(d.Root, "dev")
+	var fs unix.Statfs_t
+	if _, err := os.Stat(dev); err != nil && unix.Statfs(d.Root, &fs) == nil && fs.Type == unix.OVERLAYFS_SUPER_MAGIC {
+		elsewhere, err := os.MkdirTemp("/dev/shm", "gpufrac")
+		if err != nil {
+			return err
+		}
+		if err := os.Symlink(elsewhere, dev); err != nil {
+			return err
+		}
+	}
+	return d.Do("init " + gpus)
+}
+
+func (d Driver) remove() error {
+	if elsewhere, err := os.Readlink(filepath.Join(d.Root, "dev")); err == nil {
+		return os.RemoveAll(elsewhere)
+	}
+	return nil
+}
+
+// Do runs a gpusim command, such as "xid --gpu 1 48".
+func (d Driver) Do(command string) error {
+	_, err := d.gpusim(command)
+	return err
+}
+
+// Books returns what is really on each GPU.
+func (d Driver) Books() (gpus []GPU, err error) {
+	output, err := d.gpusim("status")
+	if err != nil {
+		return nil, err
+	}
+	err = json.Unmarshal(output, &gpus)
+	return gpus, err
+}
+
+func (d Driver) gpusim(command string) ([]byte, error) {
+	output, err := exec.Command(Path("build/sim/gpusim"), append([]string{"--root", d.Root}, strings.Fields(command)...)...).CombinedOutput()
+	if err != nil {
+		return nil, fmt.Errorf("gpusim %s: %w: %s", command, err, output)
+	}
+	return output, nil
+}

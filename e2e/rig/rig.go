@@ -1,0 +1,112 @@
+// Package rig runs the real daemon without root, a GPU or a cluster: on the
+// simulated driver, between stand-ins for the kubelet and the API server.
+// Containers are plain processes. The package also holds what the tests on the
+// real cluster share with those on the stand-ins.
+package rig
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+)
+
+// Options describe a node.
+type Options struct {
+	Daemon string   // the gpufrac program
+	GPUs   string   // as for gpusim init; empty for a node without a driver
+	Config string   // the profile named default
+	Args   []string // more flags for the daemon
+	NoAPI  bool     // the daemon gets no API server, and reads Config from ConfigFile
+	Cgroup Layout   // default: Layouts[0]
+	// Prepare runs before the daemon's first start.
+	Prepare func(*Node) error
+}
+
+// A Node is one machine, in a temporary directory.
+type Node struct {
+	Dir     string
+	Driver  Driver
+	API     *API
+	Kubelet *Kubelet
+	Daemon  *Daemon
+
+	options Options
+	ctx     context.Context //nolint:containedctx // the node's lifetime, which its pods share
+	cancel  context.CancelFunc
+	pods    sync.WaitGroup
+}
+
+// Start lays out a node and starts its daemon. It does not wait for the daemon to be ready.
+func Start(options Options) (_ *Node, err error) {
+	dir, err := os.MkdirTemp("", "gpufrac")
+	if err != nil {
+		return nil, err
+	}
+	n := &Node{Dir: dir, Driver: Driver{Root: filepath.Join(dir, "driver")}, API: newAPI(), options: options}
+	n.options.Cgroup = cmp.Or(options.Cgroup, Layouts[0])
+	n.ctx, n.cancel = context.WithCancel(context.Background())
+	n.Kubelet = newKubelet(n.path("kubelet"))
+	n.Daemon = &Daemon{program: options.Daemon, args: []string{
+		"daemon", "--metrics-address=127.0.0.1:0", "--kubelet-root=" + n.path("kubelet"), "--cdi-dir=" + n.path("cdi"),
+		"--state-dir=" + n.path("state"), "--proc-root=" + n.path("proc"), "--sys-root=" + n.path("driver/sys"),
+		"--driver-root=" + n.Driver.Root, "--driver-root-ctr-path=" + n.Driver.Root,
+	}}
+	if options.NoAPI {
+		n.Daemon.args = append(n.Daemon.args, "--config-file="+n.ConfigFile())
+	} else {
+		n.Daemon.args = append(n.Daemon.args, "--kubeconfig="+n.path("kubeconfig"), "--node-name="+nodeName, "--config-map=gpufrac/gpufrac")
+	}
+	n.Daemon.args = append(n.Daemon.args, options.Args...)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, n.Close())
+		}
+	}()
+
+	if options.GPUs != "" {
+		if err := n.Driver.Init(options.GPUs); err != nil {
+			return nil, err
+		}
+	}
+	if err := errors.Join(n.API.writeKubeconfig(n.path("kubeconfig")), n.Configure(options.Config), n.Kubelet.start()); err != nil {
+		return nil, err
+	}
+	if options.Prepare != nil {
+		if err := options.Prepare(n); err != nil {
+			return nil, err
+		}
+	}
+	return n, n.Daemon.Start()
+}
+
+func (n *Node) path(name string) string { return filepath.Join(n.Dir, name) }
+
+// ConfigFile is the file that a daemon without an API server follows.
+func (n *Node) ConfigFile() string { return n.path("config.yaml") }
+
+// CDIDir is where the daemon writes its specs.
+func (n *Node) CDIDir() string { return n.path("cdi") }
+
+// Configure replaces the node's config.
+func (n *Node) Configure(config string) error {
+	n.API.SetProfiles(map[string]string{"default": config})
+	return os.WriteFile(n.ConfigFile(), []byte(config), 0o600)
+}
+
+// Close ends every process of the node and removes its files.
+// It fails if the daemon crashed or reported a data race.
+func (n *Node) Close() error {
+	n.cancel()
+	n.pods.Wait()
+	err := n.Daemon.Stop()
+	n.Kubelet.stop()
+	n.API.close()
+	if failure := errors.Join(n.Driver.remove(), os.RemoveAll(n.Dir)); failure != nil {
+		err = errors.Join(err, fmt.Errorf("removing the node's files: %w", failure))
+	}
+	return err
+}
