@@ -42,7 +42,7 @@ func Parse(data []byte) (*yaml.Node, error) {
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return found, nil
 		} else if err != nil {
-			return nil, fmt.Errorf("not valid YAML or JSON: %s", strings.TrimPrefix(err.Error(), "yaml: "))
+			return nil, fmt.Errorf("not valid YAML or JSON: %s%s", strings.TrimPrefix(err.Error(), "yaml: "), suspect(data))
 		}
 		root := document.Content[0]
 		if isNull(root) {
@@ -57,6 +57,21 @@ func Parse(data []byte) (*yaml.Node, error) {
 		}
 		found = root
 	}
+}
+
+// suspect points at what is hard to see in a file that does not parse.
+func suspect(data []byte) string {
+	for i, line := range strings.Split(string(data), "\n") {
+		switch {
+		case strings.HasPrefix(strings.TrimLeft(line, " "), "\t"):
+			return fmt.Sprintf("; line %d is indented with a tab, where YAML wants spaces", i+1)
+		case strings.Contains(line, "\u00a0"):
+			return fmt.Sprintf("; line %d has a no-break space", i+1)
+		case strings.HasPrefix(line, "```"):
+			return fmt.Sprintf("; line %d is a Markdown fence", i+1)
+		}
+	}
+	return ""
 }
 
 // expand replaces aliases by their targets, within the limits.
