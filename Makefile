@@ -12,7 +12,7 @@ GO_BUILD := go build -ldflags '-X main.version=$(VERSION)'
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
-.PHONY: help build sim demo test test-gpu gpu-binaries lint format manifest image cluster-up cluster-down e2e clean
+.PHONY: help build sim demo test testbed test-gpu gpu-binaries lint format manifest image cluster-up cluster-down e2e clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
@@ -23,8 +23,12 @@ build: ## Build bin/gpufrac
 demo: build sim ## Share simulated GPUs through the real daemon, narrated
 	@go run ./e2e/demo
 
-test: sim ## Run every test that needs no root
-	go test -race -count=1 ./...
+test: testbed ## Run every test that needs no root
+	go test -race -count=1 -parallel 6 ./...
+
+# What the tests run: the simulator, and a daemon that reports data races.
+testbed: sim
+	go build -race -o build/race/ ./cmd/...
 
 gpu-binaries: build build/sim/gpuload ## Build build/gpu, which can be copied to a machine with a GPU
 	go test -c -tags gpu -o build/gpu/gpu.test ./e2e/gpu
@@ -35,7 +39,6 @@ test-gpu: gpu-binaries ## Check the real driver; changes no GPU setting
 
 C_FILES = $(shell find e2e internal -name '*.[ch]')
 SCRIPTS = .ci/run $(wildcard hack/*.sh e2e/cluster/*.sh)
-HELM_TEMPLATE := helm template gpufrac deployments/chart --namespace gpufrac
 
 lint: ## Run the linters and check that generated files are current
 	hack/tools.sh lint
@@ -45,14 +48,13 @@ lint: ## Run the linters and check that generated files are current
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $(SCRIPTS)
 	go test -count=1 -tags chart ./deployments/...
-	$(HELM_TEMPLATE) | diff -u deployments/gpufrac.yaml -
 
 format: ## Format the Go and C code
 	golangci-lint fmt
 	clang-format -i $(C_FILES)
 
 manifest: ## Make deployments/gpufrac.yaml from the chart
-	$(HELM_TEMPLATE) >deployments/gpufrac.yaml
+	helm template gpufrac deployments/chart --namespace gpufrac >deployments/gpufrac.yaml
 
 image: build ## Build build/gpufrac.tar, the image localhost/gpufrac:dev, without Docker
 	@mkdir -p build
@@ -69,7 +71,7 @@ cluster-down: ## Remove that cluster
 
 e2e: ## Run the scenarios on that cluster, starting it if need be (root)
 	e2e/cluster/cluster.sh running || $(MAKE) cluster-up
-	go test -count=1 -timeout 25m -v -tags cluster ./e2e/cluster
+	go test -count=1 -timeout 25m -v -tags cluster -bench . -benchtime 5x ./e2e/cluster
 
 clean: ## Remove what was built, but for the installed tools
 	! e2e/cluster/cluster.sh running

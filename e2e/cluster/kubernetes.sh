@@ -75,6 +75,7 @@ configure_node() {
 		evictionHard: {memory.available: "0%", nodefs.available: "0%", imagefs.available: "0%"}
 		imageGCHighThresholdPercent: 100
 		resolvConf: ""
+		clusterDNS: [10.96.0.10] # nothing answers there, but without one every pod gets a warning
 		volumePluginDir: /run/flex
 	END
 }

@@ -139,7 +139,9 @@ func (d *demo) showEvent(pod, reason string) {
 
 // showCapacity waits for a resource to appear.
 func (d *demo) showCapacity(resource string) {
-	d.await(func() error { return rig.Want(d.node.Kubelet.Allocatable()[resource] > 0, "%s is not advertised", resource) })
+	d.await(func() error {
+		return rig.Want(d.node.Kubelet.Allocatable()[resource] > 0, "%s is not advertised", resource)
+	})
 	counts := d.node.Kubelet.Allocatable()
 	for _, name := range slices.Sorted(maps.Keys(counts)) {
 		d.say("the node advertises %s: %d", name, counts[name])

@@ -22,6 +22,10 @@ type Options struct {
 	Args   []string // more flags for the daemon
 	NoAPI  bool     // the daemon gets no API server, and reads Config from ConfigFile
 	Cgroup Layout   // default: Layouts[0]
+	// DriverRoot names a driver that is already installed, in place of GPUs.
+	DriverRoot string
+	// Programs is the directory that holds gpuload. Default: build/sim.
+	Programs string
 	// Prepare runs before the daemon's first start.
 	Prepare func(*Node) error
 }
@@ -48,12 +52,14 @@ func Start(options Options) (_ *Node, err error) {
 	}
 	n := &Node{Dir: dir, Driver: Driver{Root: filepath.Join(dir, "driver")}, API: newAPI(), options: options}
 	n.options.Cgroup = cmp.Or(options.Cgroup, Layouts[0])
+	n.options.Programs = cmp.Or(options.Programs, Path("build/sim"))
+	root := cmp.Or(options.DriverRoot, n.Driver.Root)
 	n.ctx, n.cancel = context.WithCancel(context.Background())
 	n.Kubelet = newKubelet(n.path("kubelet"))
 	n.Daemon = &Daemon{program: options.Daemon, args: []string{
 		"daemon", "--metrics-address=127.0.0.1:0", "--kubelet-root=" + n.path("kubelet"), "--cdi-dir=" + n.path("cdi"),
-		"--state-dir=" + n.path("state"), "--proc-root=" + n.path("proc"), "--sys-root=" + n.path("driver/sys"),
-		"--driver-root=" + n.Driver.Root, "--driver-root-ctr-path=" + n.Driver.Root,
+		"--state-dir=" + n.path("state"), "--proc-root=" + n.path("proc"), "--sys-root=" + filepath.Join(root, "sys"),
+		"--driver-root=" + root, "--driver-root-ctr-path=" + root,
 	}}
 	if options.NoAPI {
 		n.Daemon.args = append(n.Daemon.args, "--config-file="+n.ConfigFile())

@@ -45,6 +45,7 @@ type Sandbox struct {
 
 	node       *Node
 	id, cgroup string
+	libraries  string // the directory of libcuda.so.1
 
 	mu     sync.Mutex
 	others []*Process
@@ -53,7 +54,7 @@ type Sandbox struct {
 func (n *Node) newSandbox(podUID string, c core.Container, replies []*api.ContainerAllocateResponse) (s *Sandbox, err error) {
 	id := make([]byte, 32)
 	_, _ = rand.Read(id)
-	s = &Sandbox{node: n, id: hex.EncodeToString(id), Env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "all"}}
+	s = &Sandbox{node: n, id: hex.EncodeToString(id), Env: map[string]string{"NVIDIA_VISIBLE_DEVICES": "all", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}}
 	s.Root = n.path("containers/" + s.id[:12])
 	s.cgroup = strings.NewReplacer("POD_", strings.ReplaceAll(podUID, "-", "_"), "POD", podUID, "ID", s.id).Replace(n.options.Cgroup.Text)
 
@@ -103,7 +104,9 @@ func (s *Sandbox) inject(devices []string) error {
 	}
 	for inside, host := range links {
 		_, missing := os.Stat(host)
-		inside = filepath.Join(s.Root, inside)
+		if inside = filepath.Join(s.Root, inside); filepath.Base(inside) == "libcuda.so.1" {
+			s.libraries = filepath.Dir(inside)
+		}
 		err = errors.Join(err, missing, os.MkdirAll(filepath.Dir(inside), 0o755), os.Symlink(host, inside))
 	}
 	return err
@@ -123,7 +126,7 @@ func (s *Sandbox) Exec(command string) (*Process, error) {
 // start holds the process back until it is in the container's cgroup.
 func (s *Sandbox) start(command []string) (*Process, error) {
 	cmd := exec.Command("/bin/sh", slices.Concat([]string{"-c", `read -r _; exec "$@"`, "sh"}, command)...)
-	cmd.Env = []string{"PATH=" + Path("build/sim") + ":/usr/bin:/bin", "LD_LIBRARY_PATH=" + filepath.Join(s.Root, "usr/lib64")}
+	cmd.Env = []string{"PATH=" + s.node.options.Programs + ":" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + s.libraries}
 	for key, value := range s.Env {
 		cmd.Env = append(cmd.Env, key+"="+value)
 	}

@@ -31,7 +31,7 @@ func TestOnlyTheOffenderIsKilledAndToldWhy(t *testing.T) {
 
 func TestACapHoldsOverAllOfAContainersProcesses(t *testing.T) {
 	n := start(t, "t4", quick+"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 4, memory: 3Gi}]}}")
-	s := n.holds(n.Run(rig.Asking("pod", "gpu", 1, "gpuload --memory 2Gi")), "main")
+	s := n.holds(n.Run(rig.Asking("pod", "gpu", 1, "gpuload --memory 2Gi")))
 	shell := n.exec(s, "sleep 1000")
 	n.exits(n.exec(s, "gpuload --memory 2Gi"), 137)
 	n.exits(s.Process, 137)
@@ -94,5 +94,5 @@ func TestUnknownProcessesAreReportedAndTheirMemoryIsNoRoom(t *testing.T) {
 	large := n.Run(rig.Fraction("large", 30, "gpuload"))
 	n.refused(large, "50.3 GiB of unknown processes")
 	n.want(stranger.End(syscall.SIGTERM) == 0, "the unknown process was killed")
-	n.holds(large, "main")
+	n.holds(large)
 }

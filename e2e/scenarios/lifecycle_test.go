@@ -82,7 +82,7 @@ func TestBindingsOutliveTheAPIServer(t *testing.T) {
 	n.event("fits", "GPUBound")
 	n.event("waiter", "WaitingForGPU")
 	a.Delete()
-	n.holds(waiter, "main")
+	n.holds(waiter)
 }
 
 func TestADriverThatComesLateIsUsedWithoutARestart(t *testing.T) {

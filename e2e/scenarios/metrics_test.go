@@ -30,7 +30,9 @@ func TestEachContainerHasItsOwnFigures(t *testing.T) {
 				return errors.Join(err, s.Within(6*gib+3*context, 6*gib+3*context, "gpu_memory_used_bytes"))
 			})
 			solo.Delete()
-			n.scraped(func(s rig.Scrape) error { return rig.Want(!strings.Contains(string(s), "solo"), "series outlive their pod:\n%s", s) })
+			n.scraped(func(s rig.Scrape) error {
+				return rig.Want(!strings.Contains(string(s), "solo"), "series outlive their pod:\n%s", s)
+			})
 		})
 	}
 }

@@ -104,7 +104,7 @@ func (n node) advertises(want counts) {
 func (n node) run(manifest *core.Pod) *rig.Pod {
 	n.t.Helper()
 	pod := n.Run(manifest)
-	n.holds(pod, "main")
+	n.holds(pod)
 	return pod
 }
 
@@ -116,16 +116,18 @@ func (n node) started(pod *rig.Pod, container string) *rig.Sandbox {
 	return pod.Container(container)
 }
 
-func (n node) holds(pod *rig.Pod, container string) *rig.Sandbox {
+func (n node) holds(pod *rig.Pod) *rig.Sandbox {
 	n.t.Helper()
-	s := n.started(pod, container)
+	s := n.started(pod, "main")
 	n.prints(s.Process, "holds")
 	return s
 }
 
 func (n node) prints(p *rig.Process, text string) {
 	n.t.Helper()
-	n.await(func() error { return rig.Want(!p.Running() || strings.Contains(p.Output(), text), "no %q in %q", text, p.Output()) })
+	n.await(func() error {
+		return rig.Want(!p.Running() || strings.Contains(p.Output(), text), "no %q in %q", text, p.Output())
+	})
 	n.want(strings.Contains(p.Output(), text), "the process ended without printing %q: %q", text, p.Output())
 }
 
@@ -178,11 +180,6 @@ func (n node) event(pod, reason string, texts ...string) {
 	})
 }
 
-func (n node) logs(text string) {
-	n.t.Helper()
-	n.await(func() error { return rig.Want(strings.Contains(n.Daemon.Log(), text), "the log lacks %q", text) })
-}
-
 func (n node) scraped(check func(rig.Scrape) error) {
 	n.t.Helper()
 	n.await(func() error {
@@ -233,7 +230,7 @@ func (n node) sees(s *rig.Sandbox) string {
 // on checks which GPUs a pod's container named main sees.
 func (n node) on(pod *rig.Pod, gpus ...int) {
 	n.t.Helper()
-	got := n.sees(n.holds(pod, "main"))
+	got := n.sees(n.holds(pod))
 	n.want(got == fmt.Sprint(gpus), "%s sees GPUs %s, want %v", pod.Name, got, gpus)
 }
 

@@ -34,7 +34,9 @@ func TestAClaimIsNeverSplitAndWaitsForRoom(t *testing.T) {
 	b.Delete()
 	n.on(waiter, 1)
 	n.metric(0, "waiting_containers", "reason=no_room")
-	n.await(func() error { return rig.Want(waiter.Object().Annotations["gpufrac/binding"] != "", "the kubelet was not woken") })
+	n.await(func() error {
+		return rig.Want(waiter.Object().Annotations["gpufrac/binding"] != "", "the kubelet was not woken")
+	})
 }
 
 func TestWaitersGoByPriority(t *testing.T) {
@@ -48,10 +50,10 @@ func TestWaitersGoByPriority(t *testing.T) {
 	n.event("urgent", "WaitingForGPU")
 
 	first.Delete()
-	n.holds(urgent, "main")
+	n.holds(urgent)
 	n.want(patient.Container("main") == nil, "the older pod of lower priority has started")
 	urgent.Delete()
-	n.holds(patient, "main")
+	n.holds(patient)
 }
 
 func TestABurstFillsEveryGPUAndNoMore(t *testing.T) {
@@ -60,7 +62,9 @@ func TestABurstFillsEveryGPUAndNoMore(t *testing.T) {
 	for i := range 24 {
 		pods = append(pods, n.Run(rig.Fraction(fmt.Sprint("tenth-", i), 10, "gpuload --memory 7Gi")))
 	}
-	n.await(func() error { return rig.Want(pods[0].Object().Spec.NodeName != "" || pods[23].Container("main") != nil, "none is admitted") })
+	n.await(func() error {
+		return rig.Want(pods[0].Object().Spec.NodeName != "" || pods[23].Container("main") != nil, "none is admitted")
+	})
 	pods[0].Delete()
 	n.await(func() error {
 		gpus := n.books()
@@ -93,17 +97,19 @@ func TestInitContainersAndSidecarsAreCountedAsKubernetesDoes(t *testing.T) {
 func TestAWholeGPUIsNeverShared(t *testing.T) {
 	n := start(t, "h100-80gb", "")
 	running, waiting := n.Run(rig.Asking("whole", "gpu", 1, "gpuload")), n.Run(rig.Fraction("part", 25, "gpuload"))
-	n.await(func() error { return rig.Want(running.Container("main") != nil || waiting.Container("main") != nil, "neither runs") })
+	n.await(func() error {
+		return rig.Want(running.Container("main") != nil || waiting.Container("main") != nil, "neither runs")
+	})
 	if running.Container("main") == nil {
 		running, waiting = waiting, running
 	}
 	n.refused(waiting, running.Name)
-	n.holds(running, "main")
+	n.holds(running)
 	n.want(len(n.books()[0].Processes) == 1, "the GPU is shared: %+v", n.books())
 
 	// And the other way round.
 	running.Delete()
-	n.holds(waiting, "main")
+	n.holds(waiting)
 	again := running.Object()
 	again.Name, again.DeletionTimestamp, again.Spec.NodeName, again.Status = "again", nil, "", core.PodStatus{}
 	n.refused(n.Run(again), waiting.Name)
@@ -140,5 +146,5 @@ func TestAForceDeletedPodKeepsItsRoomUntilItsProcessesEnd(t *testing.T) {
 	next := n.Run(rig.Fraction("next", 80, "gpuload --memory 60Gi"))
 	n.refused(next, "default/ghost")
 	ghost.Container("main").End(syscall.SIGKILL)
-	n.holds(next, "main")
+	n.holds(next)
 }

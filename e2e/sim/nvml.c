@@ -126,8 +126,12 @@ EXPORT result nvmlDeviceGetIndex(device d, unsigned *index) {
     return give(d, index, i);
 }
 
-EXPORT result nvmlDeviceGetUUID(device d, char *uuid, unsigned size) { return give_text(enter(d), uuid, size, d->uuid); }
-EXPORT result nvmlDeviceGetName(device d, char *name, unsigned size) { return give_text(enter(d), name, size, d->name); }
+EXPORT result nvmlDeviceGetUUID(device d, char *uuid, unsigned size) {
+    return give_text(enter(d), uuid, size, d->uuid);
+}
+EXPORT result nvmlDeviceGetName(device d, char *name, unsigned size) {
+    return give_text(enter(d), name, size, d->name);
+}
 EXPORT result nvmlDeviceGetMinorNumber(device d, unsigned *minor) { return give(d, minor, d->minor); }
 EXPORT result nvmlDeviceIsMigDeviceHandle(device d, unsigned *is) { return give(d, is, 0); }
 EXPORT result nvmlDeviceGetPowerUsage(device d, unsigned *mw) { return give(d, mw, 70000 + 4000 * d->percent); }

@@ -69,9 +69,9 @@ void sim_lock(void);
 void sim_unlock(void);
 
 // The rest, but for the clock, needs the lock.
-int sim_join(void);          // takes a process slot; -1 if there is none
-void sim_reap(void);         // frees the slots of dead processes
-pid_t sim_pid(int process);  // 0 if it is outside the caller's PID namespace, -1 if it is dead
+int sim_join(void);         // takes a process slot; -1 if there is none
+void sim_reap(void);        // frees the slots of dead processes
+pid_t sim_pid(int process); // 0 if it is outside the caller's PID namespace, -1 if it is dead
 uint64_t sim_used(unsigned gpu);
 void sim_run(unsigned gpu, uint64_t now);
 

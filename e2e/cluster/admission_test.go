@@ -1,0 +1,78 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"strings"
+	"testing"
+
+	authentication "k8s.io/api/authentication/v1"
+	core "k8s.io/api/core/v1"
+	policy "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+
+	"gpufrac/e2e/rig"
+)
+
+func TestRequestsAreCheckedAtApply(t *testing.T) {
+	for _, c := range []struct {
+		object  any
+		refused bool
+		want    string
+	}{
+		{rig.Fraction("a", 150, "sh"), true, "150 can never run"},
+		{deployment(rig.Fraction("a", 250, "sh"), 1), true, "250 can never run"},
+		{rig.Fraction("a", 1, "sh"), false, "means 1% of a GPU"},
+		{rig.Fraction("a", 200, "sh"), false, "pod/a created"},
+	} {
+		output, err := script("run kubectl apply --dry-run=server -f -", c.object)
+		if (err != nil) != c.refused || !strings.Contains(output, c.want) {
+			t.Errorf("got %v, %s; want %q", err, output, c.want)
+		}
+	}
+}
+
+func TestTheDaemonMayChangeOnlyItsOwnNotesOnItsOwnNode(t *testing.T) {
+	c := connect(t)
+	c.run(rig.Fraction("here", 1, "gpuload"))
+	elsewhere := rig.Fraction("elsewhere", 0, "sh")
+	elsewhere.Spec.NodeSelector = map[string]string{"no": "such"}
+	c.create(elsewhere)
+
+	daemon := c.daemon()
+	request := &authentication.TokenRequest{Spec: authentication.TokenRequestSpec{
+		BoundObjectRef: &authentication.BoundObjectReference{APIVersion: "v1", Kind: "Pod", Name: daemon.Name, UID: daemon.UID},
+	}}
+	config := rest.CopyConfig(c.config)
+	config.BearerToken = must(c.CoreV1().ServiceAccounts("gpufrac").CreateToken(c.ctx, "gpufrac", request, meta.CreateOptions{}))(t).Status.Token
+	as := must(kubernetes.NewForConfig(config))(t).CoreV1()
+	patch := func(pod, text string) error {
+		_, err := as.Pods("default").Patch(c.ctx, pod, types.StrategicMergePatchType, []byte(text), meta.PatchOptions{})
+		return err
+	}
+	second := func(_ any, err error) error { return err }
+
+	const note = `{"metadata": {"annotations": {"gpufrac/note": "x"}}}`
+	c.must(patch("here", note))
+	for what, err := range map[string]error{
+		"another node's pod": patch("elsewhere", note),
+		"another annotation": patch("here", `{"metadata": {"annotations": {"note": "x"}}}`),
+		"a label":            patch("here", `{"metadata": {"labels": {"note": "x"}}}`),
+		"an image":           patch("here", `{"spec": {"containers": [{"name": "main", "image": "x"}]}}`),
+		"a deletion":         as.Pods("default").Delete(c.ctx, "here", meta.DeleteOptions{}),
+		"an eviction":        as.Pods("default").EvictV1(c.ctx, &policy.Eviction{ObjectMeta: meta.ObjectMeta{Name: "here"}}),
+		"other ConfigMaps":   second(as.ConfigMaps("gpufrac").List(c.ctx, meta.ListOptions{})),
+		"another node's Event": second(as.Events("default").Create(c.ctx, &core.Event{
+			ObjectMeta: meta.ObjectMeta{Name: "x"}, InvolvedObject: core.ObjectReference{Kind: "Node", Name: "node9"},
+			Source: core.EventSource{Component: "gpufrac", Host: "node1"},
+		}, meta.CreateOptions{})),
+	} {
+		if !apierrors.IsForbidden(err) && (err == nil || !strings.Contains(err.Error(), "gpufrac-own-node")) {
+			t.Errorf("%s: got %v", what, err)
+		}
+	}
+}

@@ -1,0 +1,57 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"slices"
+	"testing"
+
+	core "k8s.io/api/core/v1"
+
+	"gpufrac/e2e/rig"
+)
+
+func TestRestartsOfTheDaemonAndTheKubeletLoseNothing(t *testing.T) {
+	c := connect(t)
+	server := rig.Fraction("server", 40, "gpuload --memory 10Gi")
+	server.Spec.InitContainers = []core.Container{rig.Container("init", "gpu-fraction", 40, "gpuload --for 10ms")}
+	c.run(server, rig.Fraction("job", 30, "gpuload --for 10ms"))
+	c.exits("job", 0)
+	c.run(rig.Asking("whole", "gpu", 1, "gpuload"))
+	c.create(rig.Fraction("waiter", 70, "gpuload"))
+	c.event("waiter", "WaitingForGPU", "default/server")
+	before := c.books()
+
+	c.kubectl("-n gpufrac delete pod " + c.daemon().Name)
+	c.daemon()
+	for range 3 {
+		must(script("restart-kubelet", nil))(t)
+		// A new container shows that the kubelet has admitted its pods again.
+		c.run(rig.Fraction("probe", 0, "echo holds"))
+		c.kubectl("delete pod probe")
+		c.allocatable("gpu-fraction", 200)
+	}
+
+	for i, gpu := range c.books() {
+		c.want(slices.Equal(gpu.Processes, before[i].Processes), "GPU %d had %+v, and has %+v", i, before[i].Processes, gpu.Processes)
+	}
+	c.metric(h100*40/100, "container_memory_limit_bytes", "pod=server", "gpu=0")
+	c.metric(0.4, "gpu_allocated_ratio", "gpu=0")
+	c.kubectl("delete pod job whole")
+	c.prints("waiter", "holds")
+	c.undisturbed()
+}
+
+func TestAfterARebootPodsRunAgainWithTheirCaps(t *testing.T) {
+	c := connect(t)
+	c.prints(c.deploy(rig.Fraction("server", 60, "gpuload --memory 10Gi"), 2), "holds")
+	must(script("reboot", nil))(t)
+	c.await(func() error {
+		gpus := c.books()
+		return rig.Want(len(gpus[0].Processes) == 1 && len(gpus[1].Processes) == 1, "the driver has %+v", gpus)
+	})
+	for _, gpu := range []string{"gpu=0", "gpu=1"} {
+		c.metric(0.6, "gpu_allocated_ratio", gpu)
+		c.metric(h100*60/100, "container_memory_limit_bytes", gpu)
+	}
+}
