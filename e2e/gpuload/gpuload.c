@@ -16,6 +16,9 @@ static const char usage[] = //
     "  --memory SIZE   allocate this much: 512Mi, 10Gi, or \"free\" for all that is reported free\n"
     "  --busy PERCENT  keep work queued for this part of the time\n"
     "  --kernel TIME   the length of one kernel (default 1ms)\n"
+    "  --blocks N      the size of its grid (default 1)\n"
+    "  --graph         submit kernels as a CUDA graph\n"
+    "  --uncapped      go around an interposer, to the driver itself\n"
     "  --for TIME      how long to stay: 500ms, 30s, 5m, 1h (default: until a signal)\n"
     "  --gpu N         which of the visible GPUs to use\n"
     "Exits 3 if an allocation is refused, 2 on bad usage and 1 on any other error.\n";
@@ -105,47 +108,76 @@ static void list_gpus(void) {
     }
 }
 
+// bypass finds the driver by a function that no interposer has reason to wrap.
+static void bypass(void) {
+    Dl_info info;
+    if (!dladdr(symbol("cuDriverGetVersion"), &info) || !(driver = dlopen(info.dli_fname, RTLD_NOW)))
+        errx(1, "cannot find the driver itself");
+}
+
+static struct {
+    double busy, kernel, seconds, blocks;
+    bool graph;
+} load = {.kernel = 1e-3, .seconds = INFINITY, .blocks = 1};
+
+static void launch(void *function, void *stream, unsigned count) {
+    uint64_t nanoseconds = (uint64_t)(load.kernel * 1e9);
+    while (count--)
+        CALL(cuLaunchKernel,
+             (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **, void **),
+             function, (unsigned)load.blocks, 1, 1, 32, 1, 1, 0, stream, (void *[]){&nanoseconds}, NULL);
+}
+
 // work runs kernels in batches of about 20 ms, and rests between them.
-static void work(double busy, double kernel, double seconds) {
-    void *module, *function;
+static void work(void) {
+    void *module, *function, *stream, *graph = NULL, *executable = NULL;
+    unsigned batch = 1 + (unsigned)(0.0199 / load.kernel);
     CALL(cuModuleLoadData, (void **, const void *), &module, ptx);
     CALL(cuModuleGetFunction, (void **, void *, const char *), &function, module, "spin");
-    uint64_t nanoseconds = (uint64_t)(kernel * 1e9);
+    CALL(cuStreamCreate, (void **, unsigned), &stream, 0);
+    if (load.graph) {
+        CALL(cuStreamBeginCapture_v2, (void *, int), stream, 0);
+        launch(function, stream, batch);
+        CALL(cuStreamEndCapture, (void *, void **), stream, &graph);
+        CALL(cuGraphInstantiateWithFlags, (void **, void *, uint64_t), &executable, graph, 0);
+    }
     double start = now(), launched = 0;
-    while (!stopping && now() - start < seconds) {
+    for (; !stopping && now() - start < load.seconds; launched += batch) {
         double began = now();
-        for (double batch = 0; batch < 0.02; batch += kernel, launched++)
-            CALL(cuLaunchKernel,
-                 (void *, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, void *, void **,
-                  void **),
-                 function, 1, 1, 1, 32, 1, 1, 0, NULL, (void *[]){&nanoseconds}, NULL);
-        CALL(cuCtxSynchronize, (void));
-        rest((now() - began) * (100 - busy) / busy);
+        if (load.graph)
+            CALL(cuGraphLaunch, (void *, void *), executable, stream);
+        else
+            launch(function, stream, batch);
+        CALL(cuStreamSynchronize, (void *), stream);
+        rest((now() - began) * (100 - load.busy) / load.busy);
     }
     printf("ran %.1f kernels a second\n", launched / (now() - start));
 }
 
 int main(int argc, char **argv) {
-    static const struct option options[] = {{"memory", required_argument, NULL, 'm'},
-                                            {"busy", required_argument, NULL, 'b'},
-                                            {"kernel", required_argument, NULL, 'k'},
-                                            {"for", required_argument, NULL, 'f'},
-                                            {"gpu", required_argument, NULL, 'g'},
-                                            {"help", no_argument, NULL, 'h'},
-                                            {0}};
-    double memory = 0, busy = 0, kernel = 1e-3, seconds = INFINITY;
+    static const struct option options[] = {
+        {"memory", required_argument, NULL, 'm'}, {"busy", required_argument, NULL, 'b'},
+        {"kernel", required_argument, NULL, 'k'}, {"blocks", required_argument, NULL, 'B'},
+        {"graph", no_argument, NULL, 'G'},        {"uncapped", no_argument, NULL, 'u'},
+        {"for", required_argument, NULL, 'f'},    {"gpu", required_argument, NULL, 'g'},
+        {"help", no_argument, NULL, 'h'},         {0}};
+    double memory = 0;
+    bool uncapped = false;
     int device = 0;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
         case 'm': memory = strcmp(optarg, "free") ? parse(optarg, sizes, 1e15) : -1; break;
-        case 'b': busy = parse(optarg, plain, 100); break;
-        case 'k': kernel = parse(optarg, times, 10); break;
-        case 'f': seconds = parse(optarg, times, 1e9); break;
+        case 'b': load.busy = parse(optarg, plain, 100); break;
+        case 'k': load.kernel = parse(optarg, times, 10); break;
+        case 'f': load.seconds = parse(optarg, times, 1e9); break;
+        case 'B': load.blocks = parse(optarg, plain, 1e6); break;
+        case 'G': load.graph = true; break;
+        case 'u': uncapped = true; break;
         case 'g': device = (int)parse(optarg, plain, 1000); break;
         default: return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : 2;
         }
     }
-    if (optind < argc || kernel < 1e-6)
+    if (optind < argc || load.kernel < 1e-6)
         return fputs(usage, stderr), 2;
     setvbuf(stdout, NULL, _IOLBF, 0);
     signal(SIGTERM, stop);
@@ -153,6 +185,8 @@ int main(int argc, char **argv) {
 
     if (!(driver = dlopen("libcuda.so.1", RTLD_NOW)))
         errx(1, "no GPU: %s", dlerror());
+    if (uncapped)
+        bypass();
     void *context;
     CALL(cuInit, (unsigned), 0);
     list_gpus();
@@ -166,10 +200,10 @@ int main(int argc, char **argv) {
         CALL(cuMemAlloc_v2, (uint64_t *, size_t), &(uint64_t){0}, bytes);
     printf("holds %.1f GiB\n", (double)bytes / GIB);
 
-    if (busy > 0)
-        work(busy, kernel, seconds);
+    if (load.busy > 0)
+        work();
     else
-        for (double end = now() + seconds; !stopping && now() < end;)
+        for (double end = now() + load.seconds; !stopping && now() < end;)
             rest(end - now());
     return 0;
 }

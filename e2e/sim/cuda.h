@@ -1,4 +1,9 @@
 // What the parts of the simulated libcuda.so.1 share. No kernel runs and no memory is behind a pointer.
+//
+// Variables that shape it:
+//   GPUSIM_CONTEXT_MIB, GPUSIM_MODULE_MIB   the memory that a context (300) and a module (0) take
+//   GPUSIM_CUDA_VERSION                     the version that the driver claims (13000)
+//   GPUSIM_TRACE                            print each cuGetProcAddress to standard error
 #pragma once
 
 #include "state.h"
@@ -12,24 +17,72 @@ typedef enum {
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
     NOT_READY = 600,
+    NOT_SUPPORTED = 801,
+    CAPTURE_UNSUPPORTED = 900,
+    CAPTURE_INVALIDATED = 901,
+    CAPTURE_IMPLICIT = 906,
     UNKNOWN = 999,
 } result;
+
+// PER_THREAD exports a function's variant for per-thread default streams, which has an address of its own.
+#define PER_THREAD(name, parameters, arguments)                                                                        \
+    EXPORT result name##_ptsz parameters { return name arguments; }
 
 struct context {
     int device;   // the ordinal, among the visible GPUs
     unsigned gpu; // the place in the books
+    bool active;
     int retained;
-    struct allocation *allocations;
 };
 
+struct location {
+    enum { ON_DEVICE = 1 } type;
+    int id;
+};
+
+// The start of the properties of both a pool and a VMM allocation.
+struct properties {
+    int type, handle_types;
+    struct location location;
+};
+
+struct graph {
+    uint64_t work, memory;
+    bool invalidated;
+};
+
+struct stream {
+    struct graph *capture;
+};
+
+uint64_t setting(const char *variable, uint64_t otherwise);
 // The calling thread's context, or NULL.
 struct context *current(void);
 // This process's entry in the books of a GPU.
 struct sim_context *books(unsigned gpu);
 // Returns the GPU behind an ordinal.
 result gpu_of(int device, unsigned *gpu);
+// The graph that a stream is capturing, or NULL.
+struct graph *capture_of(struct stream *);
+// Stands at the start of a call that is unsafe while any thread captures: it ruins that capture.
+result disturb_capture(void);
 
 // take and give_back move memory between the GPU and this process.
 result take(unsigned gpu, uint64_t bytes);
 void give_back(unsigned gpu, uint64_t bytes);
+
+// A block is memory with an address. That of a pool was taken by the pool.
+struct block {
+    struct block *next;
+    uint64_t address, bytes;
+    struct context *context;
+    struct pool *pool;
+};
+
+result allocate(uint64_t *address, struct block);
 void free_all(struct context *);
+void return_to_pool(struct pool *, uint64_t bytes);
+void release_pools(void); // as a synchronisation does
+result map_graph(const struct graph *);
+
+static inline uint64_t round_up(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; }

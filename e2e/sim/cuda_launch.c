@@ -1,44 +1,86 @@
-// Kernels. Each one takes as many nanoseconds of the whole GPU as its first parameter says.
+// Launches, which return at once. A kernel takes as many nanoseconds of the whole GPU as its first parameter says,
+// for each wave of one block per multiprocessor.
 #include "cuda.h"
 
 #define QUEUE_DEPTH 1024
 
-// drain waits until at most limit nanoseconds of this process's work are queued.
-static void drain(unsigned gpu, uint64_t limit) {
-    for (;;) {
-        sim_lock();
-        uint64_t queued = books(gpu)->submitted - books(gpu)->done;
-        sim_unlock();
-        if (queued <= limit)
-            return;
-        sim_sleep(queued - limit);
-    }
+static uint64_t queued(void) {
+    sim_lock();
+    uint64_t work = books(current()->gpu)->submitted - books(current()->gpu)->done;
+    sim_unlock();
+    return work;
 }
 
-EXPORT result cuModuleLoadData(const void **module, const void *image) {
-    return *module = image, current() ? OK : INVALID_CONTEXT;
+// drain waits until at most limit nanoseconds of this process's work are queued.
+static void drain(uint64_t limit) {
+    for (uint64_t work; (work = queued()) > limit;)
+        sim_sleep(work - limit);
+}
+
+static result submit(uint64_t work, struct stream *s) {
+    if (capture_of(s))
+        return capture_of(s)->work += work, OK;
+    if (work > 0) {
+        drain(QUEUE_DEPTH * work);
+        sim_lock();
+        books(current()->gpu)->submitted += work;
+        sim_unlock();
+    }
+    return sim->gpus[current()->gpu].lost ? UNKNOWN : OK;
 }
 
 EXPORT result cuModuleGetFunction(const void **function, const void *module, const char *name) {
     return *function = module, name ? OK : INVALID_VALUE;
 }
 
-EXPORT result cuLaunchKernel(void *function, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by,
-                             unsigned bz, unsigned shared, void *stream, void **parameters, void **extra) {
-    (void)shared, (void)stream, (void)extra;
-    struct context *c = current();
-    if (!c)
+struct launch {
+    unsigned grid[3], block[3], shared;
+    struct stream *stream;
+};
+
+EXPORT result cuLaunchKernelEx(const struct launch *l, void *function, void **parameters, void **extra) {
+    if (!current())
         return INVALID_CONTEXT;
-    if (!function || !gx || !gy || !gz || !bx || !by || !bz)
+    uint64_t blocks = (uint64_t)l->grid[0] * l->grid[1] * l->grid[2], wave = sim->gpus[current()->gpu].multiprocessors;
+    if (!function || extra || !blocks || !l->block[0] || !l->block[1] || !l->block[2])
         return INVALID_VALUE;
-    uint64_t work = parameters ? *(uint64_t *)parameters[0] : 0;
-    if (work > 0) {
-        drain(c->gpu, QUEUE_DEPTH * work);
-        sim_lock();
-        books(c->gpu)->submitted += work;
-        sim_unlock();
-    }
-    return sim->gpus[c->gpu].lost ? UNKNOWN : OK;
+    return submit(parameters ? *(uint64_t *)parameters[0] * round_up(blocks, wave) / wave : 0, l->stream);
 }
 
-EXPORT result cuCtxSynchronize(void) { return current() ? (drain(current()->gpu, 0), OK) : INVALID_CONTEXT; }
+#define SHAPE                                                                                                          \
+    unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz, unsigned shared, struct stream *s
+#define SHAPE_VALUES gx, gy, gz, bx, by, bz, shared, s
+
+EXPORT result cuLaunchKernel(void *function, SHAPE, void **parameters, void **extra) {
+    return cuLaunchKernelEx(&(struct launch){{gx, gy, gz}, {bx, by, bz}, shared, s}, function, parameters, extra);
+}
+
+EXPORT result cuLaunchCooperativeKernel(void *function, SHAPE, void **parameters) {
+    return cuLaunchKernel(function, SHAPE_VALUES, parameters, NULL);
+}
+
+EXPORT result cuGraphLaunch(const struct graph *graph, struct stream *s) {
+    result r = current() ? map_graph(graph) : INVALID_CONTEXT;
+    return r != OK ? r : submit(graph->work, s);
+}
+
+EXPORT result cuStreamQuery(struct stream *s) {
+    if (capture_of(s))
+        return capture_of(s)->invalidated = true, CAPTURE_UNSUPPORTED;
+    result r = current() ? disturb_capture() : INVALID_CONTEXT;
+    return r == OK && queued() > 0 ? NOT_READY : r;
+}
+
+EXPORT result cuStreamSynchronize(struct stream *s) {
+    result r = cuStreamQuery(s);
+    return r != OK && r != NOT_READY ? r : (drain(0), release_pools(), OK);
+}
+
+EXPORT result cuCtxSynchronize(void) { return cuStreamSynchronize(NULL); }
+
+PER_THREAD(cuLaunchKernel, (void *f, SHAPE, void **parameters, void **extra), (f, SHAPE_VALUES, parameters, extra))
+PER_THREAD(cuLaunchKernelEx, (const struct launch *l, void *f, void **parameters, void **extra),
+           (l, f, parameters, extra))
+PER_THREAD(cuLaunchCooperativeKernel, (void *f, SHAPE, void **parameters), (f, SHAPE_VALUES, parameters))
+PER_THREAD(cuGraphLaunch, (const struct graph *graph, struct stream *s), (graph, s))
+PER_THREAD(cuStreamSynchronize, (struct stream * s), (s))

@@ -1,4 +1,4 @@
-// Device memory.
+// Device memory: plain, pitched, managed, arrays and modules.
 #include "cuda.h"
 
 #include <pthread.h>
@@ -6,12 +6,8 @@
 
 #define UNIFIED_BYTES (120000 * MIB)
 
-struct allocation {
-    struct allocation *next;
-    uint64_t address, bytes;
-};
-
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static struct block *blocks;
 static uint64_t next_address = UINT64_C(0x7f0000000000);
 
 static uint64_t usable(unsigned gpu) {
@@ -53,42 +49,108 @@ EXPORT result cuMemGetInfo_v2(size_t *free, size_t *total) {
     return OK;
 }
 
-EXPORT result cuMemAlloc_v2(uint64_t *address, size_t bytes) {
-    struct context *c = current();
-    result r = !c ? INVALID_CONTEXT : bytes == 0 ? INVALID_VALUE : take(c->gpu, bytes);
-    if (r != OK)
+result allocate(uint64_t *address, struct block block) {
+    result r = !(block.context = current()) ? INVALID_CONTEXT : !address ? INVALID_VALUE : OK;
+    if (r != OK || (!block.pool && (r = take(block.context->gpu, block.bytes)) != OK))
         return r;
-    struct allocation *a = malloc(sizeof *a);
+    struct block *b = malloc(sizeof *b);
     pthread_mutex_lock(&mutex);
-    *a = (struct allocation){c->allocations, *address = next_address, bytes};
-    c->allocations = a;
-    next_address += (bytes + 511) / 512 * 512;
+    block.next = blocks, block.address = *address = next_address;
+    *(blocks = b) = block;
+    next_address += round_up(block.bytes + 1, 512);
     pthread_mutex_unlock(&mutex);
     return OK;
 }
 
-EXPORT result cuMemFree_v2(uint64_t address) {
-    struct context *c = current();
-    if (!c)
-        return INVALID_CONTEXT;
+// release frees the newest block that has the address or is in the context, and returns whether there was one.
+static bool release(uint64_t address, struct context *context) {
     pthread_mutex_lock(&mutex);
-    struct allocation **link = &c->allocations;
-    while (*link && (*link)->address != address)
+    struct block **link = &blocks;
+    while (*link && (*link)->address != address && (*link)->context != context)
         link = &(*link)->next;
-    struct allocation *a = *link;
-    if (a)
-        *link = a->next;
+    struct block *b = *link;
+    if (b) {
+        next_address = b == blocks ? b->address : next_address; // addresses come back, as real ones do
+        *link = b->next;
+    }
     pthread_mutex_unlock(&mutex);
-    if (!a)
-        return INVALID_VALUE;
-    give_back(c->gpu, a->bytes);
-    free(a);
-    return OK;
+    if (!b)
+        return false;
+    if (b->pool)
+        return_to_pool(b->pool, b->bytes);
+    else
+        give_back(b->context->gpu, b->bytes);
+    return free(b), true;
 }
 
 void free_all(struct context *c) {
-    for (struct allocation *a; (a = c->allocations); free(a)) {
-        c->allocations = a->next;
-        give_back(c->gpu, a->bytes);
+    while (release(0, c)) {
     }
+}
+
+EXPORT result cuMemAlloc_v2(uint64_t *address, size_t bytes) {
+    if (bytes == 0 || bytes > INT64_MAX)
+        return bytes ? OUT_OF_MEMORY : INVALID_VALUE;
+    return allocate(address, (struct block){.bytes = round_up(bytes, bytes < MIB ? 512 : 2 * MIB)});
+}
+
+// No real driver has this. It stands for the next change of an ABI.
+EXPORT result cuMemAlloc_v3(unsigned flags, uint64_t *address, size_t bytes) {
+    return flags ? INVALID_VALUE : cuMemAlloc_v2(address, bytes);
+}
+
+EXPORT result cuMemAllocPitch_v2(uint64_t *address, size_t *pitch, size_t width, size_t height, unsigned element) {
+    return element % 4 ? INVALID_VALUE : cuMemAlloc_v2(address, (*pitch = round_up(width, 512)) * height);
+}
+
+// Managed memory is never touched here, so it stays on the host. Imported memory is its exporter's.
+EXPORT result cuMemAllocManaged(uint64_t *address, size_t bytes, unsigned flags) {
+    return bytes && flags ? allocate(address, (struct block){0}) : INVALID_VALUE;
+}
+
+struct ipc_handle {
+    char bytes[64];
+};
+
+EXPORT result cuIpcOpenMemHandle_v2(uint64_t *address, struct ipc_handle handle, unsigned flags) {
+    return (void)handle, (void)flags, allocate(address, (struct block){0});
+}
+
+EXPORT result cuMemFree_v2(uint64_t address) { return release(address, NULL) ? OK : INVALID_VALUE; }
+EXPORT result cuMemFreeAsync(uint64_t address, struct stream *s) { return capture_of(s) ? OK : cuMemFree_v2(address); }
+PER_THREAD(cuMemFreeAsync, (uint64_t address, struct stream *s), (address, s))
+
+struct array_2d {
+    size_t width, height;
+    unsigned format, channels;
+};
+
+struct array_3d {
+    size_t width, height, depth;
+    unsigned format, channels, flags;
+};
+
+EXPORT result cuMipmappedArrayCreate(uint64_t *array, const struct array_3d *a, unsigned levels) {
+    enum { BYTE = 0x1, FLOAT = 0x20, UNBACKED = 0x40 | 0x80 };
+    if (a->format != BYTE && a->format != FLOAT)
+        return NOT_SUPPORTED;
+    uint64_t elements = 0;
+    for (unsigned level = 0; level < levels && !(a->flags & UNBACKED); level++)
+        elements += (a->width >> level ?: 1) * (a->height >> level ?: 1) * (a->depth >> level ?: 1);
+    return allocate(array, (struct block){.bytes = elements * a->channels * (a->format == FLOAT ? 4 : 1)});
+}
+
+EXPORT result cuArray3DCreate_v2(uint64_t *array, const struct array_3d *a) {
+    return cuMipmappedArrayCreate(array, a, 1);
+}
+
+EXPORT result cuArrayCreate_v2(uint64_t *array, const struct array_2d *a) {
+    return cuArray3DCreate_v2(array, &(struct array_3d){a->width, a->height, 0, a->format, a->channels, 0});
+}
+
+EXPORT result cuArrayDestroy(uint64_t array) { return cuMemFree_v2(array); }
+EXPORT result cuMipmappedArrayDestroy(uint64_t array) { return cuMemFree_v2(array); }
+
+EXPORT result cuModuleLoadData(uint64_t *module, const void *image) {
+    return image ? allocate(module, (struct block){.bytes = setting("GPUSIM_MODULE_MIB", 0) * MIB}) : INVALID_VALUE;
 }

@@ -12,7 +12,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/sysmacros.h>
@@ -21,7 +20,7 @@
 static const char usage[] = //
     "usage: gpusim [--root DIR] COMMAND     (the root may also be given as $GPUSIM_ROOT)\n"
     "  init GPUS [--sparse]   lay out a driver root, such as: init 2xh100-80gb,t4\n"
-    "                         models: h100-80gb a100-80gb a30 t4 a2000 gb10\n"
+    "                         models: h100-80gb a100-80gb a30 t4 a2000 rtx6000 gb10\n"
     "                         --sparse installs an NVML that lacks optional symbols\n"
     "  status                 print each GPU and its processes as JSON\n"
     "  xid --gpu N XID        raise an XID; 79 also loses the GPU\n"
@@ -35,14 +34,15 @@ static const char usage[] = //
 static const struct model {
     const char *key, *name;
     uint64_t total_mib, reserved_mib;
-    uint32_t switch_links, bridge_links;
+    uint32_t multiprocessors, switch_links, bridge_links;
 } models[] = {
-    {"h100-80gb", "NVIDIA H100 80GB HBM3", 81559, 551, 18, 0},
-    {"a100-80gb", "NVIDIA A100-SXM4-80GB", 81920, 880, 12, 0},
-    {"a30", "NVIDIA A30", 24576, 416, 0, 4},
-    {"t4", "Tesla T4", 16384, 450, 0, 0},
-    {"a2000", "NVIDIA RTX A2000 12GB", 12288, 260, 0, 0},
-    {"gb10", "NVIDIA GB10", 0, 0, 0, 0},
+    {"h100-80gb", "NVIDIA H100 80GB HBM3", 81559, 551, 132, 18, 0},
+    {"a100-80gb", "NVIDIA A100-SXM4-80GB", 81920, 880, 108, 12, 0},
+    {"a30", "NVIDIA A30", 24576, 416, 56, 0, 4},
+    {"t4", "Tesla T4", 16384, 450, 40, 0, 0},
+    {"a2000", "NVIDIA RTX A2000 12GB", 12288, 260, 26, 0, 0},
+    {"rtx6000", "NVIDIA RTX PRO 6000 Blackwell Server Edition", 97887, 636, 188, 0, 0},
+    {"gb10", "NVIDIA GB10", 0, 0, 48, 0, 0},
 };
 
 static const char *root;
@@ -116,7 +116,8 @@ static void add_gpus(char *description) {
         while (count--) {
             struct sim_gpu *g = &sim->gpus[sim->gpu_count++];
             *g = (struct sim_gpu){.total = m->total_mib * MIB, .reserved = m->reserved_mib * MIB};
-            g->switch_links = m->switch_links, g->bridge_links = m->bridge_links;
+            g->multiprocessors = m->multiprocessors, g->switch_links = m->switch_links,
+            g->bridge_links = m->bridge_links;
             snprintf(g->name, sizeof g->name, "%s", m->name);
         }
     }

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <time.h>
@@ -26,27 +27,33 @@ void sim_sleep(uint64_t nanoseconds) {
     nanosleep(&(struct timespec){(time_t)(nanoseconds / (1000 * MS)), (long)(nanoseconds % (1000 * MS))}, NULL);
 }
 
-// own_root finds ROOT in this library's path, ROOT/usr/lib...
-static void own_root(void) {
-    Dl_info self;
-    if (!dladdr(&sim, &self))
-        return;
-    const char *end = self.dli_fname;
-    for (const char *next = end; (next = strstr(next, "/usr/lib")); next++)
+static void open_state(const char *root, size_t length) {
+    char path[PATH_MAX];
+    snprintf(root_path, sizeof root_path, "%.*s", (int)length, root);
+    snprintf(path, sizeof path, "%s" SIM_STATE_PATH, root_path);
+    state_fd = open(path, O_RDWR | O_CLOEXEC);
+}
+
+// open_above finds the root in a library's path, ROOT/usr/lib...
+static void open_above(const char *library) {
+    const char *end = NULL;
+    for (const char *next = library; next && (next = strstr(next, "/usr/lib")); next++)
         end = next;
-    snprintf(root_path, sizeof root_path, "%.*s", (int)(end - self.dli_fname), self.dli_fname);
+    if (end)
+        open_state(library, (size_t)(end - library));
 }
 
 bool sim_attach(const char *root) {
     pthread_mutex_lock(&threads);
-    if (state_fd < 0) {
-        char path[PATH_MAX];
-        if (root)
-            snprintf(root_path, sizeof root_path, "%s", root);
-        else
-            own_root();
-        snprintf(path, sizeof path, "%s" SIM_STATE_PATH, root_path);
-        state_fd = open(path, O_RDWR | O_CLOEXEC);
+    Dl_info self;
+    if (state_fd < 0 && root)
+        open_state(root, strlen(root));
+    if (state_fd < 0 && !root && dladdr(&sim, &self)) {
+        open_above(self.dli_fname);
+        if (state_fd < 0)
+            open_above(realpath(self.dli_fname, (char[PATH_MAX]){0}));
+        if (state_fd < 0) // ldconfig may call /usr/lib64 /lib64
+            open_state("", 0);
     }
     if (state_fd >= 0 && !sim && lseek(state_fd, 0, SEEK_END) == sizeof *sim) {
         void *mapped = mmap(NULL, sizeof *sim, PROT_READ | PROT_WRITE, MAP_SHARED, state_fd, 0);

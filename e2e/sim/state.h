@@ -35,7 +35,7 @@ struct sim_sample {
 
 struct sim_gpu {
     char uuid[48], name[64];
-    uint32_t minor, bus, numa;
+    uint32_t minor, bus, numa, multiprocessors;
     uint32_t switch_links, bridge_links; // NVLinks to a switch, and to the GPU two places on
     uint64_t total, reserved;            // a total of 0 is unified memory
     bool lost, hung, mig;

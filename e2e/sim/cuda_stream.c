@@ -1,0 +1,90 @@
+// Streams, their capture, and graphs. All of a process's streams share one queue, and one can be captured at a time.
+#include "cuda.h"
+
+#include <stdlib.h>
+
+#define LEGACY ((struct stream *)1)
+#define PER_THREAD_STREAM ((struct stream *)2)
+
+enum { RELAXED = 2, ALLOCATION_NODE = 10 };
+
+static _Atomic bool capturing, disturbed;
+static _Thread_local int capture_mode;
+
+struct graph *capture_of(struct stream *s) { return s > PER_THREAD_STREAM ? s->capture : NULL; }
+
+result disturb_capture(void) {
+    if (!capturing || capture_mode == RELAXED)
+        return OK;
+    disturbed = true;
+    return CAPTURE_UNSUPPORTED;
+}
+
+EXPORT result cuThreadExchangeStreamCaptureMode(int *mode) {
+    int old = capture_mode;
+    return capture_mode = *mode, *mode = old, OK;
+}
+
+EXPORT result cuStreamCreate(struct stream **s, unsigned flags) { return (void)flags, *s = calloc(1, sizeof **s), OK; }
+EXPORT result cuStreamDestroy_v2(struct stream *s) { return free(s), OK; }
+
+EXPORT result cuStreamIsCapturing(struct stream *s, int *status) {
+    return s <= LEGACY && capturing ? CAPTURE_IMPLICIT : (*status = capture_of(s) != NULL, OK);
+}
+
+EXPORT result cuGraphCreate(struct graph **graph, unsigned flags) {
+    return (void)flags, *graph = calloc(1, sizeof **graph), OK;
+}
+EXPORT result cuGraphDestroy(struct graph *graph) { return free(graph), OK; }
+EXPORT result cuGraphExecDestroy(struct graph *graph) { return free(graph), OK; }
+
+EXPORT result cuStreamBeginCapture_v2(struct stream *s, int mode) {
+    if (s <= PER_THREAD_STREAM || mode != 0 || capturing)
+        return CAPTURE_UNSUPPORTED;
+    disturbed = false;
+    capturing = true;
+    return cuGraphCreate(&s->capture, 0);
+}
+
+EXPORT result cuStreamEndCapture(struct stream *s, struct graph **graph) {
+    *graph = s->capture, s->capture = NULL;
+    capturing = false;
+    return disturbed || (*graph)->invalidated ? (free(*graph), *graph = NULL, CAPTURE_INVALIDATED) : OK;
+}
+
+struct allocation_node {
+    struct properties properties;
+    char rest[72];
+    const void *access;
+    size_t access_count, bytes;
+    uint64_t address;
+};
+
+EXPORT result cuGraphAddMemAllocNode(void **node, struct graph *graph, const void *after, size_t count,
+                                     struct allocation_node *a) {
+    return (void)after, (void)count, *node = graph, graph->memory += a->bytes, a->address = 1, OK;
+}
+
+struct node {
+    int type, reserved[3];
+    struct allocation_node allocation;
+};
+
+EXPORT result cuGraphAddNode(void **node, struct graph *graph, const void *after, size_t count, struct node *n) {
+    return n->type == ALLOCATION_NODE ? cuGraphAddMemAllocNode(node, graph, after, count, &n->allocation)
+                                      : NOT_SUPPORTED;
+}
+
+EXPORT result cuGraphAddNode_v2(void **node, struct graph *graph, const void *after, const void *edges, size_t count,
+                                struct node *n) {
+    return (void)edges, cuGraphAddNode(node, graph, after, count, n);
+}
+
+EXPORT result cuGraphInstantiateWithFlags(struct graph **executable, const struct graph *graph, uint64_t flags) {
+    return *(*executable = malloc(sizeof *graph)) = *graph, flags ? NOT_SUPPORTED : OK;
+}
+
+EXPORT result cuGraphUpload(const struct graph *graph, struct stream *s) {
+    return (void)s, current() ? map_graph(graph) : INVALID_CONTEXT;
+}
+PER_THREAD(cuGraphUpload, (const struct graph *graph, struct stream *s), (graph, s))

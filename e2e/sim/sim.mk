@@ -1,0 +1,26 @@
+# The simulated driver, and the programs that run on it.
+
+S := $(OUT)/sim
+STATE := e2e/sim/state.c e2e/sim/timeslice.c e2e/sim/state.h
+
+.PHONY: sim
+sim: $(addprefix $S/,libcuda.so libnvidia-ml.so libnvidia-ml-sparse.so gpusim gpuload)
+
+$S:
+	mkdir -p $@
+
+$S/libcuda.so: $(STATE) $(wildcard e2e/sim/cuda*) | $S
+	$(C) $(SHARED) -Wl,-soname,libcuda.so.1 -o $@ $(filter %.c,$^) -ldl -lpthread
+
+$S/libnvidia-ml.so $S/libnvidia-ml-sparse.so: $(STATE) $(wildcard e2e/sim/nvml*) | $S
+	$(C) $(SHARED) $(if $(findstring sparse,$@),-DSPARSE) -Wl,-soname,libnvidia-ml.so.1 -o $@ $(filter %.c,$^) -ldl -lpthread
+
+$S/gpusim: $(STATE) e2e/sim/gpusim.c | $S
+	$(C) -o $@ $(filter %.c,$^) -ldl -lpthread
+
+$S/gpuload: e2e/gpuload/gpuload.c | $S
+	$(C) -o $@ $< -ldl
+
+# It links against the interposer, as a program that is built inside a capped container would.
+$S/probe: $(wildcard e2e/probe/*) $(OUT)/interposer/libcuda.so | $S
+	$(C) -I$(LIB) -o $@ $(filter %.c,$^) -L$(OUT)/interposer -lcuda -Wl,-rpath-link,$(OUT)/interposer/empty -ldl -lpthread
