@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [cluster, gpu, chart]
+  build-tags: [cluster, gpu, chart, toolchain]
 linters:
   default: standard
   enable: [containedctx, depguard, errorlint, misspell, nolintlint, revive, unconvert, unparam]

@@ -4,20 +4,23 @@ VERSION ?= dev
 NODES ?= 1
 GPUS ?= 2
 
+# OUT and CFLAGS make other builds of the C code, as for the sanitizers.
+OUT ?= build
 CFLAGS ?= -O2 -g
-C := $(CC) -std=c11 -D_GNU_SOURCE -Wall -Wextra -Werror $(CFLAGS)
+C := $(CC) -std=gnu11 -D_GNU_SOURCE -Wall -Wextra -Werror $(CFLAGS)
 SHARED := -shared -fPIC -fvisibility=hidden -Wl,-Bsymbolic
 GO_BUILD := go build -ldflags '-X main.version=$(VERSION)'
 # go-nvml wraps functions that its own header deprecates.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
-.PHONY: help build sim demo test testbed test-gpu gpu-binaries lint format manifest image cluster-up cluster-down e2e clean
+.PHONY: help build sim demo test testbed c-testbed test-toolchain bench test-gpu gpu-binaries lint format manifest image cluster-up cluster-down e2e clean
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
 
-build: ## Build bin/gpufrac
+build: interposer ## Build bin/gpufrac and, in lib/gpufrac, the interposer
+	install -D -t lib/gpufrac $(INTERPOSER)
 	$(GO_BUILD) -o bin/ ./cmd/...
 
 demo: build sim ## Share simulated GPUs through the real daemon, narrated
@@ -27,12 +30,21 @@ test: testbed ## Run every test that needs no root
 	go test -race -count=1 -parallel 6 ./...
 
 # What the tests run: the simulator, and a daemon that reports data races.
-testbed: sim
+c-testbed: sim interposer $(OUT)/sim/probe
+testbed: c-testbed
 	go build -race -o build/race/ ./cmd/...
 
-gpu-binaries: build build/sim/gpuload ## Build build/gpu, which can be copied to a machine with a GPU
+test-toolchain: ## Test the interposer under sanitizers, on glibc 2.17, and against NVIDIA's headers and runtime
+	hack/tools.sh toolchain
+	go test -count=1 -tags toolchain ./internal/interposer
+
+bench: testbed ## Measure the interposer's cost and the shares of time, on the simulator
+	go test -p 1 -run '^$$' -bench . -benchtime 1x ./internal/interposer ./e2e/scenarios
+
+gpu-binaries: build build/sim/gpuload build/sim/probe ## Build build/gpu, which can be copied to a machine with a GPU
 	go test -c -tags gpu -o build/gpu/gpu.test ./e2e/gpu
-	cp bin/gpufrac build/sim/gpuload build/gpu/
+	cp bin/gpufrac build/sim/gpuload build/sim/probe e2e/gpu/*.py build/gpu/
+	cp -rT lib/gpufrac build/gpu/interposer
 
 test-gpu: gpu-binaries ## Check the real driver; changes no GPU setting
 	build/gpu/gpu.test -test.v
@@ -43,7 +55,7 @@ SCRIPTS = .ci/run $(wildcard hack/*.sh e2e/cluster/*.sh)
 lint: ## Run the linters and check that generated files are current
 	hack/tools.sh lint
 	go mod tidy -diff
-	go vet -tags cluster,gpu,chart ./...
+	go vet -tags cluster,gpu,chart,toolchain ./...
 	golangci-lint run
 	clang-format --dry-run --Werror $(C_FILES)
 	shellcheck $(SCRIPTS)
@@ -58,7 +70,7 @@ manifest: ## Make deployments/gpufrac.yaml from the chart
 
 image: build ## Build build/gpufrac.tar, the image localhost/gpufrac:dev, without Docker
 	@mkdir -p build
-	go run ./hack/image -o build/gpufrac.tar -tag localhost/gpufrac:$(VERSION) -entrypoint gpufrac bin/gpufrac
+	go run ./hack/image -o build/gpufrac.tar -tag localhost/gpufrac:$(VERSION) -entrypoint gpufrac -copy lib=/usr/lib bin/gpufrac
 
 cluster-up: image sim ## Start a private Kubernetes with NODES nodes of GPUS simulated H100s (root)
 	hack/tools.sh cluster
@@ -75,23 +87,6 @@ e2e: ## Run the scenarios on that cluster, starting it if need be (root)
 
 clean: ## Remove what was built, but for the installed tools
 	! e2e/cluster/cluster.sh running
-	rm -rf bin $(filter-out build/tools,$(wildcard build/*))
+	rm -rf bin lib $(filter-out build/tools,$(wildcard build/*))
 
-# The simulated driver.
-SIM := e2e/sim/state.c e2e/sim/timeslice.c
-sim: $(addprefix build/sim/,libcuda.so libnvidia-ml.so libnvidia-ml-sparse.so gpusim gpuload)
-
-build/sim:
-	mkdir -p $@
-
-build/sim/libcuda.so: $(SIM) $(wildcard e2e/sim/cuda*.c e2e/sim/*.h) | build/sim
-	$(C) $(SHARED) -Wl,-soname,libcuda.so.1 -o $@ $(filter %.c,$^) -ldl -lpthread
-
-build/sim/libnvidia-ml.so build/sim/libnvidia-ml-sparse.so: $(SIM) e2e/sim/nvml.c e2e/sim/state.h | build/sim
-	$(C) $(SHARED) $(if $(findstring sparse,$@),-DSPARSE) -Wl,-soname,libnvidia-ml.so.1 -o $@ $(filter %.c,$^) -ldl -lpthread
-
-build/sim/gpusim: $(SIM) e2e/sim/gpusim.c e2e/sim/state.h | build/sim
-	$(C) -o $@ $(filter %.c,$^) -ldl -lpthread
-
-build/sim/gpuload: e2e/gpuload/gpuload.c | build/sim
-	$(C) -o $@ $< -ldl
+include internal/interposer/lib/lib.mk e2e/sim/sim.mk

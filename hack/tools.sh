@@ -3,6 +3,7 @@
 #
 #   tools.sh lint      golangci-lint, shellcheck, clang-format, helm
 #   tools.sh cluster   Kubernetes, etcd, containerd, runc, CNI plugins, helm, Prometheus
+#   tools.sh toolchain CUDA's headers and runtime, and glibc 2.17, in build/tools
 #
 # What is missing is installed from conda-forge, apt or Go modules where that
 # package manager is present. Whatever is still missing is named, and the script fails.
@@ -34,14 +35,21 @@ containerd go $CONTAINERD/containerd@v2.2.10
 ctr go $CONTAINERD/ctr@v2.2.10
 containerd-shim-runc-v2 go $CONTAINERD/containerd-shim-runc-v2@v2.2.10
 busybox apt busybox-static
+musl-gcc apt musl-tools
+glibc-2.17 conda sysroot_linux-64=2.17
 ip apt iproute2
 openssl apt openssl
 unshare apt util-linux
 nsenter apt util-linux"
+toolchain="
+cuda conda cuda-cudart-dev=13.2.51
+cuda conda cuda-driver-dev=13.2.51
+glibc-2.17 conda sysroot_linux-64=2.17"
 
 have() {
 	case $1 in
 	bridge-cni) [[ -x $TOOLS/cni/bridge || -x /opt/cni/bin/bridge ]] ;;
+	cuda | glibc-2.17) [[ -d $TOOLS/$1 ]] ;;
 	containerd) [[ $(containerd --version 2>/dev/null) == *" "?(v)2.* ]] ;; # 1.x has CDI off
 	*) command -v "$1" >/dev/null ;;
 	esac
@@ -62,11 +70,12 @@ from_conda() {
 	mapfile -t packages < <(awk '$2 == "conda" {print $3}' <<<"$2" | sort -u)
 	"$conda" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "${packages[@]}"
 	while read -r program; do
-		if [[ $program == bridge-cni ]]; then
-			ln -sfn "$prefix/lib/cni" "$TOOLS/cni"
-		else
-			ln -sf "$prefix/bin/$program" "$TOOLS/bin/"
-		fi
+		case $program in
+		bridge-cni) ln -sfn "$prefix/lib/cni" "$TOOLS/cni" ;;
+		cuda) ln -sfn "$prefix/targets/x86_64-linux" "$TOOLS/cuda" ;;
+		glibc-2.17) ln -sfn "$prefix/x86_64-conda-linux-gnu/sysroot" "$TOOLS/glibc-2.17" ;;
+		*) ln -sf "$prefix/bin/$program" "$TOOLS/bin/" ;;
+		esac
 	done < <(awk '$2 == "conda" {print $1}' <<<"$2")
 }
 
@@ -83,7 +92,8 @@ from_apt() {
 case ${1:-} in
 lint) table=$lint ;;
 cluster) table=$cluster ;;
-*) echo "usage: tools.sh lint|cluster" >&2 && exit 2 ;;
+toolchain) table=$toolchain ;;
+*) echo "usage: tools.sh lint|cluster|toolchain" >&2 && exit 2 ;;
 esac
 
 mkdir -p "$TOOLS/bin"

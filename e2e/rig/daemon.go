@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -22,9 +23,9 @@ type Daemon struct {
 	past    string // the logs of earlier runs
 }
 
-// Start starts the daemon.
-func (d *Daemon) Start() (err error) {
-	cmd := exec.Command(d.program, d.args...)
+// Start starts the daemon, with more flags for this run.
+func (d *Daemon) Start(flags ...string) (err error) {
+	cmd := exec.Command(d.program, slices.Concat(d.args, flags)...)
 	cmd.Env = []string{"GORACE=atexit_sleep_ms=0"} // and nothing that leads to a real cluster
 	d.Process, err = StartProcess(cmd)
 	return err

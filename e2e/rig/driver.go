@@ -1,6 +1,7 @@
 package rig
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -12,7 +13,10 @@ import (
 )
 
 // A Driver is a simulated driver root.
-type Driver struct{ Root string }
+type Driver struct {
+	Root string
+	Sim  string // the build of the simulator. Default: build/sim
+}
 
 // A GPU is one GPU in the simulated driver's own books.
 type GPU struct {
@@ -46,7 +50,8 @@ func (d Driver) Init(gpus string) error {
 	return d.Do("init " + gpus)
 }
 
-func (d Driver) remove() error {
+// Remove removes what Init put outside the root.
+func (d Driver) Remove() error {
 	if elsewhere, err := os.Readlink(filepath.Join(d.Root, "dev")); err == nil {
 		return os.RemoveAll(elsewhere)
 	}
@@ -70,7 +75,7 @@ func (d Driver) Books() (gpus []GPU, err error) {
 }
 
 func (d Driver) gpusim(command string) ([]byte, error) {
-	output, err := exec.Command(Path("build/sim/gpusim"), append([]string{"--root", d.Root}, strings.Fields(command)...)...).CombinedOutput()
+	output, err := exec.Command(cmp.Or(d.Sim, Path("build/sim"))+"/gpusim", append([]string{"--root", d.Root}, strings.Fields(command)...)...).CombinedOutput()
 	if err != nil {
 		return nil, fmt.Errorf("gpusim %s: %w: %s", command, err, output)
 	}

@@ -26,6 +26,8 @@ type Options struct {
 	DriverRoot string
 	// Programs is the directory that holds gpuload. Default: build/sim.
 	Programs string
+	// Interposer is the directory that holds the interposer. Default: build/interposer.
+	Interposer string
 	// Prepare runs before the daemon's first start.
 	Prepare func(*Node) error
 }
@@ -59,6 +61,7 @@ func Start(options Options) (_ *Node, err error) {
 	n.Daemon = &Daemon{program: options.Daemon, args: []string{
 		"daemon", "--metrics-address=127.0.0.1:0", "--kubelet-root=" + n.path("kubelet"), "--cdi-dir=" + n.path("cdi"),
 		"--state-dir=" + n.path("state"), "--proc-root=" + n.path("proc"), "--sys-root=" + filepath.Join(root, "sys"),
+		"--run-dir=" + n.path("run"), "--interposer-dir=" + cmp.Or(options.Interposer, Path("build/interposer")),
 		"--driver-root=" + root, "--driver-root-ctr-path=" + root,
 	}}
 	if options.NoAPI {
@@ -111,7 +114,7 @@ func (n *Node) Close() error {
 	err := n.Daemon.Stop()
 	n.Kubelet.stop()
 	n.API.close()
-	if failure := errors.Join(n.Driver.remove(), os.RemoveAll(n.Dir)); failure != nil {
+	if failure := errors.Join(n.Driver.Remove(), os.RemoveAll(n.Dir)); failure != nil {
 		err = errors.Join(err, fmt.Errorf("removing the node's files: %w", failure))
 	}
 	return err

@@ -126,7 +126,7 @@ func (s *Sandbox) Exec(command string) (*Process, error) {
 // start holds the process back until it is in the container's cgroup.
 func (s *Sandbox) start(command []string) (*Process, error) {
 	cmd := exec.Command("/bin/sh", slices.Concat([]string{"-c", `read -r _; exec "$@"`, "sh"}, command)...)
-	cmd.Env = []string{"PATH=" + s.node.options.Programs + ":" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + s.libraries}
+	cmd.Env = []string{"PATH=" + s.node.options.Programs + ":" + os.Getenv("PATH"), "LD_LIBRARY_PATH=" + s.libraries + ":" + filepath.Join(s.Root, "usr/lib/gpufrac")}
 	for key, value := range s.Env {
 		cmd.Env = append(cmd.Env, key+"="+value)
 	}

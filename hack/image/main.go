@@ -1,7 +1,7 @@
 // Command image packs programs, with this machine's C library, into an image
 // archive that docker load, podman load and ctr import read.
 //
-//	image -o FILE -tag NAME [-entrypoint PROGRAM] [-busybox] PROGRAM...
+//	image -o FILE -tag NAME [-entrypoint PROGRAM] [-busybox] [-copy DIR=PLACE] PROGRAM...
 package main
 
 import (
@@ -10,6 +10,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"io/fs"
 	"log"
 	"maps"
 	"os"
@@ -32,12 +33,13 @@ func main() {
 	tag := flag.String("tag", "", "the image's name")
 	entrypoint := flag.String("entrypoint", "", "the program to run")
 	busybox := flag.Bool("busybox", false, "add a shell and its tools; the image then idles by default")
+	root := files{}
+	flag.Func("copy", "put the files under DIR at PLACE", root.addTree)
 	flag.Parse()
 	log.SetFlags(0)
 
 	// NVIDIA's runtime, where it is the default, must leave the daemon's container alone.
 	config := v1.Config{Env: []string{"PATH=/usr/bin:/bin", "NVIDIA_VISIBLE_DEVICES=void"}, Entrypoint: strings.Fields(*entrypoint)}
-	root := files{}
 	for _, program := range flag.Args() {
 		check(root.addProgram(program))
 	}
@@ -80,6 +82,16 @@ func (f files) addProgram(program string) error {
 		}
 	}
 	return nil
+}
+
+func (f files) addTree(argument string) error {
+	dir, place, _ := strings.Cut(argument, "=")
+	return fs.WalkDir(os.DirFS(dir), ".", func(name string, file fs.DirEntry, err error) error {
+		if err == nil && !file.IsDir() {
+			f[path.Join(place, name)] = entry{source: path.Join(dir, name)}
+		}
+		return err
+	})
 }
 
 func (f files) addBusybox() error {

@@ -1,0 +1,146 @@
+// Threads, processes and their deaths.
+#include "probe.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static void *churn(void *context) {
+    WORKS(cuCtxSetCurrent(context));
+    for (int i = 0; i < 300; i++) {
+        CUdeviceptr p;
+        CUresult r = i % 3 ? cuMemAlloc_v2(&p, GIB) : cuMemAllocAsync(&p, GIB, NULL);
+        WORKS(r == CUDA_ERROR_OUT_OF_MEMORY ? CUDA_SUCCESS : r || cuMemFree_v2(p) || cuCtxSynchronize());
+    }
+    return NULL;
+}
+
+CHECK(threads) {
+    CUcontext context = enter(0);
+    size_t before = free_memory();
+    pthread_t threads[8];
+    for (int i = 0; i < 8; i++)
+        pthread_create(&threads[i], NULL, churn, context);
+    for (int i = 0; i < 8; i++)
+        pthread_join(threads[i], NULL);
+    EQUAL(free_memory(), before);
+}
+
+static int answers[2], starter[2];
+
+static void answer(int value) { EQUAL(write(answers[1], &value, sizeof value), sizeof value); }
+
+static int next_answer(void) {
+    int value;
+    EQUAL(read(answers[0], &value, sizeof value), sizeof value);
+    return value;
+}
+
+// spawn runs a child, which then stays until it is killed or this process ends.
+static pid_t spawn(void (*child)(void)) {
+    pid_t pid = fork();
+    if (pid > 0)
+        return pid;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    child();
+    for (;;)
+        pause();
+}
+
+static void end(pid_t pid) { EQUAL(kill(pid, SIGKILL) == 0 && waitpid(pid, NULL, 0) == pid, true); }
+
+static void compete(void) {
+    enter(0);
+    answer(0);
+    EQUAL(read(starter[0], &(char){0}, 1), 1);
+    answer(cuMemAlloc_v2(&(CUdeviceptr){0}, 600 * MIB) == CUDA_SUCCESS ? getpid() : 0);
+}
+
+// The cap has room for 1 GiB beside fifty contexts.
+CHECK(fifty_compete) {
+    EQUAL(pipe(answers) || pipe(starter), 0);
+    for (int i = 0; i < 50; i++)
+        spawn(compete);
+    for (int i = 0; i < 50; i++)
+        next_answer();
+    EQUAL(write(starter[1], (char[51]){0}, 51), 51);
+    int winner = 0, winners = 0;
+    for (int i = 0, pid; i < 50; i++)
+        if ((pid = next_answer()))
+            winner = pid, winners++;
+    EQUAL(winners, 1);
+    end(winner);
+    pid_t late = spawn(compete);
+    next_answer();
+    EQUAL(next_answer(), late);
+}
+
+static void thrash(void) {
+    enter(0);
+    WORKS(cuMemAlloc_v2(&(CUdeviceptr){0}, 2 * GIB));
+    answer(0);
+    for (;;) // a refusal takes every lock that there is
+        REFUSED(cuMemAlloc_v2(&(CUdeviceptr){0}, 2 * GIB));
+}
+
+CHECK(killed_at_any_moment) {
+    EQUAL(pipe(answers), 0);
+    for (unsigned i = 0; i < 30; i++) {
+        pid_t pid = spawn(thrash);
+        next_answer();
+        usleep(37 * i);
+        end(pid);
+    }
+}
+
+static void linger(void) {
+    prctl(PR_SET_PDEATHSIG, 0);
+    close(starter[1]);
+    answer(0);
+    _exit((int)read(starter[0], &(char){0}, 1)); // when the check ends
+}
+
+static void allocate_and_fork(void) {
+    enter(0);
+    WORKS(cuMemAlloc_v2(&(CUdeviceptr){0}, 2 * GIB));
+    spawn(linger);
+}
+
+// As a data loader's workers do, a child outlives the process that held the memory.
+CHECK(a_child_holds_nothing) {
+    EQUAL(pipe(answers) || pipe(starter), 0);
+    pid_t parent = spawn(allocate_and_fork);
+    next_answer();
+    enter(0);
+    REFUSED(cuMemAlloc_v2(&(CUdeviceptr){0}, 2 * GIB));
+    end(parent);
+    WORKS(cuMemAlloc_v2(&(CUdeviceptr){0}, 2 * GIB));
+}
+
+static atomic_bool captured;
+
+static void *keep_launching(void *context) {
+    CUstream s;
+    WORKS(cuCtxSetCurrent(context) || cuStreamCreate(&s, 0));
+    while (!captured)
+        WORKS(launch(s, 100000));
+    return WORKS(cuStreamDestroy_v2(s)), NULL;
+}
+
+// The duty is a half.
+CHECK(pacing_spares_a_capture) {
+    pthread_t other;
+    CUstream s;
+    CUgraph graph;
+    CUcontext context = enter(0);
+    WORKS(cuStreamCreate(&s, 0) || cuStreamBeginCapture_v2(s, 0));
+    pthread_create(&other, NULL, keep_launching, context);
+    for (int i = 0; i < 300; i++)
+        WORKS(launch(s, 100000) || usleep(1000));
+    captured = true;
+    pthread_join(other, NULL);
+    WORKS(cuStreamEndCapture(s, &graph) || cuGraphDestroy(graph) || cuStreamDestroy_v2(s));
+}

@@ -1,0 +1,192 @@
+package interposer
+
+import (
+	"cmp"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"gpufrac/e2e/rig"
+	"gpufrac/sharing"
+)
+
+const mib, gib = 1 << 20, 1 << 30
+
+func TestMain(m *testing.M) {
+	if err := rig.Make("c-testbed"); err != nil {
+		log.Fatal(err)
+	}
+	m.Run()
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// A container is a directory with the interposer of one build, on two simulated GPUs.
+type container struct {
+	*Files
+	*Installation
+	t          testing.TB
+	build, dir string
+	driver     map[string]string
+	gpus       []rig.GPU
+}
+
+func newContainer(t testing.TB, build string, firstCap int64) container {
+	t.Helper()
+	driver := rig.Driver{Root: t.TempDir(), Sim: rig.Path(build + "/sim")}
+	must(t, driver.Init("2xh100-80gb"))
+	t.Cleanup(func() { must(t, driver.Remove()) })
+	c := container{t: t, build: rig.Path(build), dir: t.TempDir(), driver: map[string]string{}}
+	for _, name := range libraries {
+		c.driver[name] = filepath.Join(driver.Root, "usr/lib64", name+".so.1")
+	}
+	var err error
+	c.gpus, err = driver.Books()
+	must(t, err)
+	c.Installation, err = Install(c.build+"/interposer", t.TempDir())
+	must(t, err)
+	must(t, c.Link(c.dir, c.driver))
+	// Not in the order of the devices, which need not be that of the grants.
+	c.Files, err = OpenFiles(c.dir, []sharing.Grant{{GPU: c.gpus[1].UUID, Bytes: 2 * gib}, {GPU: c.gpus[0].UUID, Bytes: firstCap}})
+	must(t, err)
+	t.Cleanup(func() { must(t, c.Close()) })
+	return c
+}
+
+func (c container) command(words ...string) *exec.Cmd {
+	cmd := exec.CommandContext(c.t.Context(), words[0], words[1:]...)
+	cmd.Env = []string{"LD_LIBRARY_PATH=" + c.dir}
+	return cmd
+}
+
+// check runs one of the probe's checks. Neither it nor the interposer may print.
+func (c container) check(name string, prefix ...string) {
+	c.t.Helper()
+	if output, err := c.command(append(prefix, c.build+"/sim/probe", name)...).CombinedOutput(); err != nil || len(output) > 0 {
+		c.t.Errorf("%v: %s", err, output)
+	}
+}
+
+// runChecks runs the checks that suit every build.
+func runChecks(t *testing.T, build string, prefix ...string) {
+	caps := map[string]int64{"pools_do_not_drift": gib, "fifty_compete": 50*512*mib + 64*mib + gib}
+	for name := range strings.FieldsSeq(`families what_is_not_charged all_that_is_free pools_do_not_drift
+		a_pool_is_charged_for_what_it_keeps vmm_needs_no_context vmm_lasts_until_released_and_unmapped contexts graphs
+		nvml_agrees routes other_lookups threads fifty_compete killed_at_any_moment a_child_holds_nothing`) {
+		t.Run(name, func(t *testing.T) {
+			newContainer(t, build, cmp.Or(caps[name], 4*gib)).check(name, prefix...)
+		})
+	}
+	t.Run("pacing_spares_a_capture", func(t *testing.T) {
+		c := newContainer(t, build, 4*gib)
+		c.SetDuty(0.5, time.Now().Add(time.Hour))
+		if c.check("pacing_spares_a_capture", prefix...); c.Report().Throttled == 0 {
+			t.Error("nothing was paced")
+		}
+	})
+}
+
+func TestChecks(t *testing.T) { runChecks(t, "build") }
+
+func TestAnUnpacedLaunchMakesNoSystemCall(t *testing.T) {
+	newContainer(t, "build", gib).check("a_launch_makes_no_system_call")
+}
+
+func TestRefusalsAreCountedByGPU(t *testing.T) {
+	c := newContainer(t, "build", 4*gib)
+	c.check("routes")
+	if denied := c.Report().Denied; denied[c.gpus[0].UUID] != 4 || denied[c.gpus[1].UUID] != 0 {
+		t.Errorf("denied: %v", denied)
+	}
+}
+
+func TestPacingLapsesWithoutTheDaemon(t *testing.T) {
+	c := newContainer(t, "build", 4*gib)
+	c.SetDuty(0.02, time.Now().Add(-6*time.Second))
+	if c.check("pacing_spares_a_capture"); c.Report().Throttled != 0 {
+		t.Error("it was paced")
+	}
+}
+
+func TestGarbageInTheUsageFileHarmsNobody(t *testing.T) {
+	for name, data := range map[string]string{"ones": strings.Repeat("\xff", 2*usageSize), "text": strings.Repeat("garbage", usageSize), "short": "x"} {
+		c := newContainer(t, "build", 4*gib)
+		must(t, os.WriteFile(filepath.Join(c.dir, "usage"), []byte(data), 0o600))
+		cmd := c.command(c.build+"/sim/gpuload", "--memory", "5Gi")
+		if output, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 3 {
+			t.Errorf("%s: %v: %s", name, cmd.ProcessState, output)
+		}
+		c.Report()
+		if info, err := c.usage.Stat(); err != nil || info.Size() != usageSize {
+			t.Errorf("%s: the file's size was not restored: %v", name, err)
+		}
+	}
+}
+
+// It needs no symbol version, and calls nothing that could exit, print, take a signal or read the environment.
+func TestTheLibrariesAreGuests(t *testing.T) {
+	allowed := strings.Fields(`__errno_location __register_atfork __stack_chk_fail __stack_chk_guard __snprintf_chk __open_2
+		__getauxval clock_gettime clock_nanosleep close dladdr dlerror dlopen dlsym fcntl free lseek malloc memcmp memcpy memset
+		mmap open pthread_mutex_lock pthread_mutex_unlock snprintf strchr strcmp strncmp strrchr`)
+	for _, name := range libraries {
+		file, err := elf.Open(rig.Path("build/interposer/" + name + ".so"))
+		must(t, err)
+		symbols, err := file.ImportedSymbols()
+		must(t, errors.Join(err, file.Close()))
+		for _, symbol := range symbols {
+			if symbol.Version != "" || !slices.Contains(allowed, symbol.Name) {
+				t.Errorf("%s imports %+v", name, symbol)
+			}
+		}
+	}
+}
+
+func TestTheTrialPassesOnlyIfTheCapShows(t *testing.T) {
+	c := newContainer(t, "build", gib)
+	gpu := sharing.GPU{UUID: c.gpus[1].UUID, Memory: c.gpus[1].Usable}
+	must(t, c.Try(t.Context(), t.TempDir(), c.driver, gpu))
+
+	c.driver["libcuda"] = c.driver["libnvidia-ml"]
+	if err := c.Try(t.Context(), t.TempDir(), c.driver, gpu); err == nil || !strings.Contains(err.Error(), "cuInit") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestLimitsOfALaterVersionAreLeftAlone(t *testing.T) {
+	dir, later := t.TempDir(), "gpfl\x02\x00\x00\x00"+strings.Repeat("x", 1000)
+	must(t, os.WriteFile(filepath.Join(dir, "limits"), []byte(later), 0o600))
+	_, err := OpenFiles(dir, nil)
+	if after, _ := os.ReadFile(filepath.Join(dir, "limits")); err == nil || string(after) != later {
+		t.Errorf("got %v", err)
+	}
+}
+
+// The same process calls the driver and the interposer in turn.
+func BenchmarkAddedCost(b *testing.B) {
+	c := newContainer(b, "build", 4*gib)
+	var launch, allocate [2]float64
+	for b.Loop() {
+		output, err := c.command(c.build+"/sim/probe", "cost").Output()
+		must(b, err)
+		_, err = fmt.Sscan(string(output), &launch[0], &launch[1], &allocate[0], &allocate[1])
+		must(b, err)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(launch[0], "ns/launch-without")
+	b.ReportMetric(launch[1]-launch[0], "ns/launch-added")
+	b.ReportMetric(allocate[0], "ns/alloc+free-without")
+	b.ReportMetric(allocate[1]-allocate[0], "ns/alloc+free-added")
+}

@@ -1,0 +1,71 @@
+// Finding and mapping the two files, and the clock that they go by.
+#include "slots.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#define HEARTBEAT_LASTS (5000 * MS)
+
+static const struct limits no_limits = {.duty = FULL_DUTY};
+static struct usage unshared; // with it, a cap holds for each process by itself
+const struct limits *limits = &no_limits;
+struct usage *usage = &unshared;
+int usage_fd = -1;
+
+static int open_beside(const char *library, const char *name, int flags) {
+    char path[PATH_MAX];
+    const char *slash = strrchr(library, '/');
+    int length = snprintf(path, sizeof path, "%.*s%s", slash ? (int)(slash - library) + 1 : 0, library, name);
+    return length < PATH_MAX ? open(path, flags | O_CLOEXEC) : -1;
+}
+
+static void *map(int fd, size_t size, int protection) {
+    void *memory =
+        fd >= 0 && lseek(fd, 0, SEEK_END) >= (off_t)size ? mmap(NULL, size, protection, MAP_SHARED, fd, 0) : MAP_FAILED;
+    return memory == MAP_FAILED ? NULL : memory;
+}
+
+void books_open(const void *function) {
+    Dl_info library;
+    if (!function || !dladdr(function, &library))
+        return;
+    int fd = open_beside(library.dli_fname, "limits", O_RDONLY);
+    const struct limits *found = map(fd, sizeof *found, PROT_READ);
+    if (fd >= 0)
+        close(fd);
+    if (!found || found->magic != LIMITS_MAGIC || found->version != FORMAT_VERSION || found->gpu_count > MAX_GPUS)
+        return;
+    limits = found;
+    // This is never closed: closing any descriptor of the file would drop the process's slot.
+    usage_fd = open_beside(library.dli_fname, "usage", O_RDWR);
+    struct usage *shared = map(usage_fd, sizeof *shared, PROT_READ | PROT_WRITE);
+    usage = shared ? shared : usage;
+}
+
+int books_gpu(const uint8_t uuid[16]) {
+    for (uint32_t gpu = 0; gpu < limits->gpu_count; gpu++)
+        if (memcmp(limits->gpus[gpu].uuid, uuid, 16) == 0)
+            return (int)gpu;
+    return NO_GPU;
+}
+
+bool daemon_present(void) { return limits->heartbeat > 0 && now() - limits->heartbeat < HEARTBEAT_LASTS; }
+
+int64_t now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec * 1000 * MS + t.tv_nsec;
+}
+
+void sleep_until(int64_t time) {
+    struct timespec t = {time / (1000 * MS), time % (1000 * MS)};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &t, NULL) == EINTR) {
+    }
+}

@@ -1,0 +1,60 @@
+// The library that poses as libcuda.so.1. It exports the hooks, and the loader finds everything else in the driver,
+// on which it depends under the name DRIVER.
+#include "interposer.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+struct driver real;
+
+static CUresult substitute(const char *name, void **function);
+
+#define HOOK(name, suffix, version, flavour, parameters, arguments, before, after)                                     \
+    EXPORT CUresult name##suffix##flavour parameters {                                                                 \
+        __attribute__((unused)) const bool per_thread = sizeof #flavour > 1;                                           \
+        struct call c = {0};                                                                                           \
+        CUresult r = real.name##suffix##flavour ? (before) : CUDA_ERROR_NOT_SUPPORTED;                                 \
+        if (r == CUDA_SUCCESS && (r = real.name##suffix##flavour arguments) == CUDA_SUCCESS)                           \
+            r = (after);                                                                                               \
+        if (c.reserved || c.found)                                                                                     \
+            cancel(&c);                                                                                                \
+        return r;                                                                                                      \
+    }
+#define USE(...)
+#include "hooks.def"
+
+static const struct hook {
+    const char *name;
+    int version;
+    bool per_thread;
+    void *wrapper;
+} hooks[] = {
+#define HOOK(name, suffix, version, flavour, ...) {#name, version, sizeof #flavour > 1, (void *)name##suffix##flavour},
+#define USE(...)
+#include "hooks.def"
+};
+
+// substitute puts a wrapper in place of a function that the driver has handed out. It does so only if the driver gives
+// the same function for the wrapper's own version and flavour, so an ABI that is newer than the table passes through.
+static CUresult substitute(const char *name, void **function) {
+    for (const struct hook *h = hooks; *function && h < hooks + sizeof hooks / sizeof *h; h++) {
+        void *theirs = NULL;
+        uint64_t flags =
+            h->per_thread ? CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM : CU_GET_PROC_ADDRESS_LEGACY_STREAM;
+        if (strcmp(h->name, name) == 0 && real.cuGetProcAddress(name, &theirs, h->version, flags) == CUDA_SUCCESS &&
+            theirs == *function)
+            return *function = h->wrapper, CUDA_SUCCESS;
+    }
+    return CUDA_SUCCESS;
+}
+
+__attribute__((constructor)) static void start(void) {
+    void *driver = dlopen(DRIVER, RTLD_LAZY | RTLD_NOLOAD);
+    if (driver) {
+#define HOOK(name, suffix, version, flavour, ...) real.name##suffix##flavour = dlsym(driver, #name #suffix #flavour);
+#define USE(name, suffix, ...) real.name##suffix = dlsym(driver, #name #suffix);
+#include "hooks.def"
+        books_open(dlsym(driver, "cuInit"));
+    }
+    dlerror(); // leaves the program no error about a function that an older driver lacks
+}

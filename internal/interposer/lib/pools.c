@@ -1,0 +1,193 @@
+// Pools and graphs keep memory that the program has freed. So the charge for one is what the driver says it has
+// reserved, read again whenever that may have changed.
+#include "interposer.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+static struct pool {
+    struct pool *next;
+    CUmemoryPool handle; // NULL for the memory of a device's graphs
+    CUdevice device;
+    int64_t charged;
+} *pools;
+
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+static _Atomic int64_t all_charged;
+static _Atomic bool graphs_allocate;
+
+static void after_fork(void) {
+    mutex = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    pools = NULL;
+    all_charged = 0;
+}
+
+__attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, after_fork); }
+
+static CUresult unlock(void) { return pthread_mutex_unlock(&mutex), CUDA_SUCCESS; }
+
+// The static functions below need the mutex.
+
+static struct pool *add(CUmemoryPool handle, CUdevice device) {
+    struct pool *p = gpu_of(device) == NO_GPU ? NULL : malloc(sizeof *p);
+    if (p)
+        *p = (struct pool){pools, handle, device, 0}, pools = p;
+    return p;
+}
+
+// pool_of returns NULL for a pool that is on the host or was imported.
+static struct pool *pool_of(CUmemoryPool handle) {
+    for (struct pool *p = pools; handle && p; p = p->next)
+        if (p->handle == handle)
+            return p;
+    CUmemoryPool usual;
+    for (CUdevice device = 0;
+         handle && device < MAX_DEVICES && real.cuDeviceGetDefaultMemPool(&usual, device) == CUDA_SUCCESS; device++)
+        if (usual == handle)
+            return add(handle, device);
+    return NULL;
+}
+
+static struct pool *graphs_of(CUdevice device) {
+    for (struct pool *p = pools; p; p = p->next)
+        if (!p->handle && p->device == device)
+            return p;
+    return add(NULL, device);
+}
+
+static void set_charge(struct pool *p, int64_t bytes) {
+    if (bytes != p->charged)
+        books_add((struct charge){gpu_of(p->device), bytes - p->charged, bytes - p->charged, 0});
+    all_charged += bytes - p->charged;
+    p->charged = bytes;
+}
+
+static void settle(struct pool *p) {
+    int64_t reserved = 0;
+    if (p->handle)
+        real.cuMemPoolGetAttribute(p->handle, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    else
+        real.cuDeviceGetGraphMemAttribute(p->device, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved);
+    set_charge(p, reserved);
+}
+
+static bool sweep(bool trim) {
+    if (all_charged == 0)
+        return false;
+    CUstreamCaptureMode mode = relax();
+    pthread_mutex_lock(&mutex);
+    for (struct pool *p = pools; p; p = p->next) {
+        if (p->charged > 0 && trim)
+            p->handle ? real.cuMemPoolTrimTo(p->handle, 0) : real.cuDeviceGraphMemTrim(p->device);
+        if (p->charged > 0)
+            settle(p);
+    }
+    return unlock(), unrelax(mode), true;
+}
+
+CUresult settle_pools(void) { return sweep(false), CUDA_SUCCESS; }
+bool trim_pools(void) { return sweep(true); }
+
+// After a reset a handle may be dead. A pool that has no charge is not asked about until it is used again.
+void clear_pools(CUdevice device) {
+    pthread_mutex_lock(&mutex);
+    for (struct pool *p = pools; p; p = p->next)
+        if (p->device == device)
+            set_charge(p, 0);
+    unlock();
+}
+
+CUmemoryPool current_pool(void) {
+    CUmemoryPool pool;
+    return real.cuDeviceGetMemPool(&pool, current_device()) == CUDA_SUCCESS ? pool : NULL;
+}
+
+CUresult drop_pool(CUmemoryPool handle) {
+    pthread_mutex_lock(&mutex);
+    struct pool **link = &pools;
+    while (*link && (!handle || (*link)->handle != handle))
+        link = &(*link)->next;
+    struct pool *p = *link;
+    if (p) {
+        set_charge(p, 0);
+        *link = p->next;
+        free(p);
+    }
+    return unlock();
+}
+
+CUresult keep_pool(CUmemoryPool handle, CUmemLocation at) {
+    drop_pool(handle);
+    pthread_mutex_lock(&mutex);
+    if (at.type == CU_MEM_LOCATION_TYPE_DEVICE)
+        add(handle, at.id);
+    return unlock();
+}
+
+CUresult reserve_in_pool(struct call *c, CUmemoryPool handle, size_t bytes, CUstream s) {
+    int64_t used = 0, spare = 0;
+    pthread_mutex_lock(&mutex);
+    struct pool *p = pool_of(handle);
+    CUdevice device = p ? p->device : -1;
+    bool captured = p && capturing(s);
+    if (p && !captured) {
+        settle(p);
+        real.cuMemPoolGetAttribute(handle, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used);
+        spare = clamp(p->charged - used, 0, NO_CAP), c->pool = handle;
+    }
+    unlock();
+    if (captured)
+        return plan_graph((CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = device}, bytes);
+    return p && bytes > (size_t)spare ? reserve(c, loose(gpu_of(device), bytes - (size_t)spare)) : CUDA_SUCCESS;
+}
+
+// A pool can grow by more than was reserved, if what it has spare is still in use on another stream.
+CUresult keep_in_pool(struct call *c, CUdeviceptr pointer, CUstream s) {
+    int gpu = NO_GPU;
+    pthread_mutex_lock(&mutex);
+    struct pool *p = pool_of(c->pool);
+    if (p) {
+        int64_t before = p->charged;
+        settle(p);
+        gpu = p->charged > before ? gpu_of(p->device) : NO_GPU;
+    }
+    unlock();
+    cancel(c);
+    if (gpu == NO_GPU || !books_over(gpu))
+        return CUDA_SUCCESS;
+    CUstreamCaptureMode mode = relax();
+    real.cuMemFreeAsync(pointer, s);
+    real.cuStreamSynchronize(s);
+    unrelax(mode);
+    return trim_pools(), refuse(gpu);
+}
+
+// A node takes no memory yet. One that could never be mapped is refused now, before it can take a neighbour's.
+CUresult plan_graph(CUmemLocation at, size_t bytes) {
+    int gpu = gpu_at(at);
+    if (gpu == NO_GPU)
+        return CUDA_SUCCESS;
+    graphs_allocate = true;
+    return resident(gpu, bytes).bytes > limits->gpus[gpu].cap - HEADROOM ? refuse(gpu) : CUDA_SUCCESS;
+}
+
+CUresult plan_node(const CUgraphNodeParams *p) {
+    return p && p->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC ? plan_graph(p->alloc.poolProps.location, p->alloc.bytesize)
+                                                        : CUDA_SUCCESS;
+}
+
+CUresult check_graphs(void) {
+    if (!graphs_allocate)
+        return CUDA_SUCCESS;
+    pthread_mutex_lock(&mutex);
+    struct pool *p = graphs_of(current_device());
+    int gpu = p && (settle(p), p->charged > 0) ? gpu_of(p->device) : NO_GPU;
+    unlock();
+    return gpu != NO_GPU && books_over(gpu) ? (trim_pools(), refuse(gpu)) : CUDA_SUCCESS;
+}
+
+// Uploading a graph before its launch maps its memory while there is still time to say no.
+CUresult upload_graph(CUgraphExec graph, CUstream s) {
+    return graphs_allocate && !capturing(s) && real.cuGraphUpload(graph, s) == CUDA_SUCCESS ? check_graphs()
+                                                                                            : CUDA_SUCCESS;
+}
