@@ -135,6 +135,7 @@ spec:
             - --driver-root-ctr-path=/driver-root
             - "--driver-root=/"
             - "--log-level=info"
+            - "--run-dir=/run/gpufrac"
             - "--state-dir=/var/lib/gpufrac"
           env:
             - name: NODE_NAME
@@ -161,6 +162,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: "/var/lib/gpufrac"}
+            - {name: run, mountPath: "/run/gpufrac"}
       volumes:
         - name: driver-root
           hostPath: {path: "/", type: DirectoryOrCreate}
@@ -172,6 +174,8 @@ spec:
           hostPath: {path: "/var/run/cdi", type: DirectoryOrCreate}
         - name: state
           hostPath: {path: "/var/lib/gpufrac", type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: "/run/gpufrac", type: DirectoryOrCreate}
 
 ---
 # Source: gpufrac/templates/check-requests.yaml

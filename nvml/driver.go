@@ -51,8 +51,11 @@ func (p Paths) Library() (string, error) {
 type Driver struct {
 	Version string
 	Devices []*Device
-	// Edits give a container the driver's files and control nodes.
-	Edits specs.ContainerEdits
+	// Libraries give a container CUDA and NVML, and have its loader find them.
+	// Edits give it the driver's other files and the control nodes.
+	Libraries, Edits specs.ContainerEdits
+	// Files holds those two libraries as this process sees them, by name without ".so".
+	Files map[string]string
 
 	lib nvml.Interface
 }
@@ -80,14 +83,14 @@ func Open(paths Paths, log *slog.Logger) (*Driver, error) {
 	if ret := d.lib.Init(); ret != nvml.SUCCESS {
 		return nil, fmt.Errorf("%w: starting %s: %w", ErrDriverGone, library, ret)
 	}
-	if err := d.load(paths, log); err != nil {
+	if err := d.load(paths, library, log); err != nil {
 		d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *Driver) load(paths Paths, log *slog.Logger) error {
+func (d *Driver) load(paths Paths, library string, log *slog.Logger) error {
 	for _, symbol := range required {
 		if !d.has(symbol) {
 			return fmt.Errorf("the driver lacks %s; install version 535.104 or later", symbol)
@@ -100,7 +103,7 @@ func (d *Driver) load(paths Paths, log *slog.Logger) error {
 	if err := d.findDevices(paths.Sys, log); err != nil {
 		return err
 	}
-	return d.findEdits(paths, log)
+	return d.findEdits(paths, library, log)
 }
 
 func (d *Driver) has(symbol string) bool { return d.lib.Extensions().LookupSymbol(symbol) == nil }

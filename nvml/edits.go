@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/NVIDIA/nvidia-container-toolkit/pkg/nvcdi"
 	"github.com/NVIDIA/nvidia-container-toolkit/pkg/nvcdi/transform/root"
@@ -13,7 +15,7 @@ import (
 )
 
 // findEdits asks nvcdi what containers need, so that binding one later takes no driver call.
-func (d *Driver) findEdits(paths Paths, log *slog.Logger) error {
+func (d *Driver) findEdits(paths Paths, library string, log *slog.Logger) error {
 	devRoot := paths.root()
 	if _, err := os.Stat(filepath.Join(devRoot, "dev/nvidiactl")); err != nil {
 		devRoot = "/"
@@ -36,7 +38,12 @@ func (d *Driver) findEdits(paths Paths, log *slog.Logger) error {
 	if err != nil {
 		return fmt.Errorf("finding the driver's files: %w", err)
 	}
-	if d.Edits, err = paths.onHost(*common.ContainerEdits); err != nil {
+	d.Edits = *common.ContainerEdits
+	d.separateLibraries(library)
+	if d.Edits, err = paths.onHost(d.Edits); err != nil {
+		return err
+	}
+	if d.Libraries, err = paths.onHost(d.Libraries); err != nil {
 		return err
 	}
 	for _, device := range d.Devices {
@@ -52,6 +59,29 @@ func (d *Driver) findEdits(paths Paths, log *slog.Logger) error {
 		}
 	}
 	return nil
+}
+
+// separateLibraries moves from Edits to Libraries what differs in a container that has the interposer.
+// A 32-bit copy of a library is not beside this process's NVML, and stays.
+func (d *Driver) separateLibraries(library string) {
+	d.Files = map[string]string{}
+	home, _ := os.Stat(filepath.Dir(library))
+	d.Edits.Mounts = slices.DeleteFunc(d.Edits.Mounts, func(m *specs.Mount) bool {
+		name, _, _ := strings.Cut(filepath.Base(m.HostPath), ".so.")
+		dir, _ := os.Stat(filepath.Dir(m.HostPath))
+		if name != "libcuda" && name != "libnvidia-ml" || !os.SameFile(home, dir) {
+			return false
+		}
+		d.Files[name], d.Libraries.Mounts = m.HostPath, append(d.Libraries.Mounts, m)
+		return true
+	})
+	d.Edits.Hooks = slices.DeleteFunc(d.Edits.Hooks, func(h *specs.Hook) bool {
+		moves := slices.Contains(h.Args, "enable-cuda-compat") || slices.Contains(h.Args, "update-ldcache") // they must keep their order
+		if moves {
+			d.Libraries.Hooks = append(d.Libraries.Hooks, h)
+		}
+		return moves
+	})
 }
 
 // onHost turns the paths that this process sees into the host's.

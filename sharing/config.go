@@ -110,6 +110,9 @@ type Enforcement struct {
 	Grace      time.Duration `key:"grace" default:"3s" min:"0s" max:"1h"`
 }
 
+// Interposes reports whether capped containers get the interposer.
+func (e Enforcement) Interposes() bool { return e.Interposer == "auto" && e.Action == "kill" }
+
 // ErrConfigMap is ParseConfig's answer to a manifest, which would otherwise be a list of unknown keys.
 var ErrConfigMap = errors.New("this is a whole ConfigMap manifest; a config is the text under one of its data keys")
 

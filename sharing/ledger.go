@@ -40,6 +40,8 @@ type Demand struct {
 	// Complete says that the kubelet has allocated for every container.
 	// Until then the pod is not bound, and only keeps others off the GPUs it names.
 	Complete bool
+	// Interpose says that its capped containers are to get the interposer.
+	Interpose bool
 }
 
 // A Kind is a way to use a GPU.
@@ -71,6 +73,8 @@ type Binding struct {
 	// Reuses lists the pod's containers that hold some of the same ids. The
 	// kubelet reuses ids only between containers that never run together.
 	Reuses []string `json:"reuses,omitempty"`
+	// Interposed says that the container gets the interposer, if that works on this node.
+	Interposed bool `json:"interposed,omitempty"`
 }
 
 // Grant returns b's part of a GPU.

@@ -45,6 +45,7 @@ func (p *placer) search(d Demand, claims []Claim, placed []Binding) []Binding {
 			return nil
 		}
 		b.Grants = grants
+		b.Interposed = d.Interpose && !slices.ContainsFunc(grants, func(g Grant) bool { return g.Kind != Capped })
 		if all := p.search(d, claims[1:], append(slices.Clip(placed), b)); all != nil {
 			return all
 		}

@@ -20,6 +20,7 @@ type Plan struct {
 	spread       bool // fractions go to the emptiest GPU
 	packReplicas bool // replicas come from the fullest GPU
 	overbook     int
+	compute      string // of fractions
 }
 
 // An Offer is how one GPU is advertised. It may be not at all.
@@ -117,7 +118,7 @@ type section struct {
 func (p *planner) sections() []section {
 	s := p.config.Sharing
 	if s == nil {
-		s = &modes{Fractions: &fractionSection{Offer: []string{"fraction", "whole"}, Overbook: 1}}
+		s = &modes{Fractions: &fractionSection{Offer: []string{"fraction", "whole"}, Compute: ComputeFair, Overbook: 1}}
 	}
 	var all []section
 	for _, entry := range s.MIG {
@@ -132,7 +133,7 @@ func (p *planner) sections() []section {
 		}
 	}
 	if f := s.Fractions; f != nil {
-		p.spread, p.overbook = f.Placement == "spread", f.Overbook
+		p.spread, p.overbook, p.compute = f.Placement == "spread", f.Overbook, f.Compute
 		all = append(all, section{
 			key: "sharing.fractions", line: f.Line, devices: f.Devices, leftovers: true,
 			apply: func(offers []*Offer) error { p.divide(offers, f); return nil },
@@ -290,6 +291,14 @@ func (p *planner) checkNames() error {
 		uses[name] = this
 	}
 	return nil
+}
+
+// Compute returns how the time of a GPU is shared out. Capped replicas have equal shares, and lend what they do not use.
+func (p Plan) Compute(uuid string) string {
+	if o, _ := p.offer(uuid); o.tickets != nil {
+		return p.compute
+	}
+	return ComputeFair
 }
 
 func (p Plan) offer(uuid string) (Offer, bool) {

@@ -73,6 +73,27 @@ func (l Ledger) Attribute(gpu string, processes []Process, names map[string]stri
 	return usages
 }
 
+// A Total is what all of a container's processes take of one GPU.
+type Total struct {
+	PIDs        []int
+	Memory      int64
+	Utilization float64
+}
+
+// TotalOf adds up the usages of b's container. It is not certain if any of its pod's had to be guessed.
+func TotalOf(b Binding, usages []Usage) (total Total, certain bool) {
+	certain = true
+	for _, u := range usages {
+		if u.Binding == nil || u.Binding.Pod.UID != b.Pod.UID {
+			continue
+		}
+		if certain = certain && !u.Guessed; u.Binding.Container == b.Container {
+			total = Total{append(total.PIDs, u.PIDs...), total.Memory + u.Memory, min(1, total.Utilization+u.Utilization)}
+		}
+	}
+	return total, certain
+}
+
 // Overruns remembers since when each container on one GPU has been over its cap.
 type Overruns map[Owner]time.Time
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -37,6 +39,8 @@ func daemonCommand() *cli.Command {
 			text(own, "kubelet-root", "/var/lib/kubelet", "the kubelet's directory"),
 			text(own, "cdi-dir", "/var/run/cdi", "where the container runtime reads CDI specs"),
 			text(own, "state-dir", "/var/lib/gpufrac", "the daemon's own directory, at the same path as on the host"),
+			text(own, "run-dir", "/run/gpufrac", "for files that last until a reboot, at the same path as on the host"),
+			text(own, "interposer-dir", "", "the interposer's files (default: ../lib/gpufrac from this program)"),
 			text(own, "proc-root", "/proc", "the host's procfs"),
 			text(own, "sys-root", "/sys", "the host's sysfs"),
 			text(own, "log-level", "info", "debug, info, warn or error"),
@@ -64,7 +68,12 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
 	daemon, err := node.New(node.Options{
+		RunDir: cmd.String("run-dir"), InterposerDir: cmp.Or(cmd.String("interposer-dir"), filepath.Join(self, "../../lib/gpufrac")),
 		KubeletRoot: cmd.String("kubelet-root"), CDIDir: cmd.String("cdi-dir"), StateDir: cmd.String("state-dir"),
 		ProcRoot: cmd.String("proc-root"), SysRoot: cmd.String("sys-root"),
 		Config: source, Override: overrides(cmd), Kube: client, Log: log,

@@ -17,7 +17,8 @@ config:
 nvidiaDriverRoot: / # /run/nvidia/driver under a driver container
 nvidiaDevRoot: null # the directory that holds dev/; default: the driver root
 kubeletRoot: /var/lib/kubelet
-stateDir: /var/lib/gpufrac
+stateDir: /var/lib/gpufrac # containers load the interposer from here, so it must not be mounted noexec
+runDir: /run/gpufrac
 cdi:
   dir: /var/run/cdi
   nvidiaHookPath: null # nvidia-cdi-hook or nvidia-ctk; default: /usr/bin/nvidia-ctk

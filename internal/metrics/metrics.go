@@ -48,9 +48,11 @@ type Tenant struct {
 // Container holds the figures of one tenant.
 type Container struct {
 	Tenant
-	Share             float64
-	Limit, Used, Peak *float64
-	Utilization, Idle *float64
+	Share               float64
+	Limit, Used, Peak   *float64
+	Utilization, Idle   *float64
+	Denied, Throttled   *float64
+	MemoryBy, ComputeBy string // the enforcement that it really has
 }
 
 // Kill counts a tenant's kills, with its use and its cap at the last one.
@@ -140,6 +142,9 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		container.gauge("container_utilization_ratio", "Share of the GPU's time that its kernels took.", c.Utilization)
 		container.gauge("container_share_ratio", "Share of the GPU that it was granted.", &c.Share)
 		container.gauge("container_idle_seconds", "Time since it last ran a kernel, or since it was first seen.", c.Idle)
+		container.counter("container_allocations_denied_total", "Allocations that the interposer refused, as the container tells it.", c.Denied)
+		container.counter("container_throttled_seconds_total", "Time that its processes were held back, as the container tells it.", c.Throttled)
+		container.with("memory", c.MemoryBy, "compute", c.ComputeBy).gauge("container_enforcement_info", "Always 1.", new(1.0))
 	}
 	for _, k := range s.Kills {
 		kill := node.of(k.Tenant)

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -69,7 +70,14 @@ func (n *Node) bind(w *world, state sharing.Node) map[string]sharing.Waiter {
 		uid := d.Pod.UID
 		before, after := n.ledger.Of(uid), ledger.Of(uid)
 		if err := n.store.save(w, after); err != nil {
-			n.noticeStoreFailure(err)
+			if !errors.Is(err, errTrying) {
+				n.noticeStoreFailure(err)
+			} else if len(before) == len(after) {
+				continue // its old spec serves until then
+			}
+			if len(before) == 0 {
+				_ = n.store.removeFiles(uid) // it may get another GPU next time; a failure is the one just reported
+			}
 			ledger = append(slices.DeleteFunc(ledger, func(b sharing.Binding) bool { return b.Pod.UID == uid }), before...)
 			waiters[uid] = sharing.Waiter{Pod: d.Pod, Containers: len(d.Claims), Reason: err.Error()}
 		} else if len(after) == len(d.Claims) {
@@ -86,7 +94,7 @@ func (n *Node) bind(w *world, state sharing.Node) map[string]sharing.Waiter {
 func (n *Node) noticeStoreFailure(err error) {
 	// The message can name a temporary file, so it is no part of the condition.
 	if n.notices.fresh("store") {
-		n.log.Error("cannot update the CDI directory", "error", err)
+		n.log.Error("cannot store a binding", "error", err)
 		n.kube.NodeEvent(kube.Warning, "GPUBindingFailed", err.Error())
 	}
 }

@@ -117,5 +117,8 @@ func verdict(a *ask, w *world, state sharing.Node, waiters map[string]sharing.Wa
 		}
 		return true, nil
 	}
-	return true, errors.New("the pod is being deleted")
+	if w.pods[d.Pod.UID].Deleting {
+		return true, errors.New("the pod is being deleted")
+	}
+	return false, errors.New("the API server has not told of this pod yet")
 }

@@ -32,7 +32,7 @@ const (
 
 // Options are the daemon's surroundings.
 type Options struct {
-	KubeletRoot, ProcRoot, SysRoot, CDIDir, StateDir string
+	KubeletRoot, ProcRoot, SysRoot, CDIDir, StateDir, RunDir, InterposerDir string
 
 	Config profile.Source
 	// Override applies the command line to a config.
@@ -53,6 +53,7 @@ type Node struct {
 	servers    *plugin.Servers
 	checkpoint *plugin.Checkpoint
 	text       wake.Value[profile.Text]
+	trial      wake.Value[trial]
 	newAsks    chan *ask
 	published  atomic.Pointer[view]
 
@@ -60,6 +61,8 @@ type Node struct {
 	started    time.Time
 	config     configState
 	settings   watcher.Settings
+	tried      *nvml.Driver // the last on which a trial was started
+	triedAt    time.Time
 	store      store
 	ledger     sharing.Ledger
 	asks       []*ask
@@ -99,7 +102,9 @@ func New(opts Options) (*Node, error) {
 	if n.ledger, err = specs.Load(); err != nil {
 		n.log.Error("some bindings cannot be read", "error", err)
 	}
-	n.store = newStore(specs, n.ledger)
+	if n.store, err = newStore(specs, n.ledger, opts.RunDir); err != nil {
+		n.log.Error("cannot use the run directory", "error", err)
+	}
 	if err := n.loadConfig(); err != nil {
 		return nil, err
 	}
@@ -126,7 +131,8 @@ func (n *Node) Run(ctx context.Context) error {
 		text, textChanged := n.text.Get()
 		pods, podsChanged := n.kube.Pods.Get()
 		gpus, gpusChanged := n.watcher.State.Get()
-		n.turn(ctx, &world{now: time.Now(), text: text, pods: pods, State: gpus})
+		trial, trialEnded := n.trial.Get()
+		n.turn(ctx, &world{now: time.Now(), text: text, pods: pods, trial: trial, State: gpus})
 		if time.Since(n.started) < startPatience {
 			pause = startPatience
 		}
@@ -141,6 +147,7 @@ func (n *Node) Run(ctx context.Context) error {
 		case <-textChanged:
 		case <-podsChanged:
 		case <-gpusChanged:
+		case <-trialEnded:
 		case <-time.After(pause):
 		}
 	}
@@ -151,10 +158,13 @@ func (n *Node) turn(ctx context.Context, w *world) {
 	demands := n.observePods(w)
 	n.release(w)
 	status := n.observeGPUs(w)
+	n.tryInterposer(ctx, w)
 	state := sharing.Node{Plan: n.config.plan, Ledger: n.ledger, Demands: demands, Status: status}
 	waiters := n.bind(w, state)
 	state.Ledger = n.ledger
 	n.enforce(w)
+	n.observeTenants(w)
+	n.steer(w)
 	n.noticeDraining(state)
 	n.notices.endTurn()
 

@@ -23,6 +23,8 @@ const (
 	staleAfter = 5 * time.Second
 	// hungAfter is longer than the 45 s for which a sound GPU can stall on its firmware.
 	hungAfter = time.Minute
+	// apiPatience is how long a pod that the kubelet asks about waits for its priority and annotations.
+	apiPatience = 900 * time.Millisecond
 )
 
 // A world is the inputs of one turn.
@@ -31,6 +33,7 @@ type world struct {
 	now           time.Time
 	text          profile.Text
 	pods          map[string]kube.Pod
+	trial         trial
 	checkpointErr error
 }
 
@@ -94,9 +97,10 @@ func (n *Node) observePods(w *world) []sharing.Demand {
 		if claims[uid] == nil {
 			continue
 		}
-		d := sharing.Demand{Pod: pod.Pod, Priority: pod.Priority, Created: pod.Created, Claims: claims[uid]}
+		d := sharing.Demand{Pod: pod.Pod, Priority: pod.Priority, Created: pod.Created, Claims: claims[uid], Interpose: n.interposes(pod)}
 		state.asked = state.asked || slices.ContainsFunc(n.asks, func(a *ask) bool { return a.claimOf(d) != nil })
-		if d.Complete = !pod.Deleting && (state.asked || listed && pod.Claims == len(d.Claims)); d.Complete {
+		described := listed || !n.kube.Connected() || w.now.Sub(state.seen) > apiPatience
+		if d.Complete = !pod.Deleting && (state.asked && described || listed && pod.Claims == len(d.Claims)); d.Complete {
 			state.joined = cmp.Or(state.joined, w.now)
 		}
 		demands = append(demands, d)
@@ -122,7 +126,10 @@ type gpuState struct {
 	judged    time.Time // when the last sample that was acted on was taken
 	overruns  sharing.Overruns
 	strangers map[sharing.Owner]time.Time // since when each has used the GPU without a binding
-	tallies   map[string]*tally           // by pod UID and container
+	tenants   []tenant
+	compute   string // how its time is shared out
+	pacer     sharing.Pacer
+	paced     time.Time // when the pacer's last sample was taken
 }
 
 // observeGPUs attributes each GPU's processes and returns its condition.

@@ -49,12 +49,6 @@ func (n *Node) notReady(w *world) error {
 	return w.checkpointErr
 }
 
-// A tally is what has been seen of one container on one GPU.
-type tally struct {
-	peak int64
-	busy time.Time
-}
-
 func (n *Node) snapshot(w *world, state sharing.Node, waiters map[string]sharing.Waiter) metrics.Snapshot {
 	s := metrics.Snapshot{ConfigValid: n.config.refusal == nil}
 	for _, waiter := range waiters {
@@ -91,44 +85,40 @@ func (n *Node) snapshot(w *world, state sharing.Node, waiters map[string]sharing
 // containers returns the figures of a GPU's tenants, and brings their tallies up to date.
 func (n *Node) containers(w *world, device *nvml.Device) []metrics.Container {
 	g, reading := n.gpus[device.UUID], w.Readings[device.UUID]
-	tallies := map[string]*tally{}
 	var containers []metrics.Container
-	for _, b := range n.ledger.On(device.UUID) {
-		var used int64
-		var utilization float64
-		running, certain := false, g.fresh
-		for _, u := range g.usages {
-			if u.Binding == nil || u.Binding.Pod.UID != b.Pod.UID {
-				continue
-			}
-			if certain = certain && !u.Guessed; u.Binding.Container == b.Container {
-				running, used, utilization = true, used+u.Memory, min(1, utilization+u.Utilization)
-			}
-		}
-		key := b.Pod.UID + "/" + b.Container
-		t := cmp.Or(g.tallies[key], &tally{busy: w.now})
-		tallies[key] = t
-		if !running && (slices.Contains(w.pods[b.Pod.UID].Exited, b.Container) || !n.pods[b.Pod.UID].over.IsZero()) {
+	for _, t := range g.tenants {
+		if len(t.PIDs) == 0 && (slices.Contains(w.pods[t.Pod.UID].Exited, t.Container) || !n.pods[t.Pod.UID].over.IsZero()) {
 			continue
 		}
-
-		grant, _ := b.Grant(device.UUID)
-		c := metrics.Container{Tenant: metrics.Tenant{GPU: device.Index, UUID: device.UUID, Pod: b.Pod, Container: b.Container}, Share: grant.Share}
+		grant, _ := t.Grant(device.UUID)
+		c := metrics.Container{
+			Tenant: metrics.Tenant{GPU: device.Index, UUID: device.UUID, Pod: t.Pod, Container: t.Container},
+			Share:  grant.Share, MemoryBy: "none", ComputeBy: sharing.ComputeOff,
+		}
 		if grant.Bytes > 0 {
 			c.Limit = new(float64(grant.Bytes))
 		}
-		if certain && reading.ProcessMemory {
-			t.peak = max(t.peak, used)
-			c.Used, c.Peak = new(float64(used)), new(float64(t.peak))
+		if t.certain && reading.ProcessMemory {
+			t.peak = max(t.peak, t.Memory)
+			c.Used, c.Peak = new(float64(t.Memory)), new(float64(t.peak))
 		}
-		if certain && reading.ProcessUtilization {
-			if utilization > 0 {
+		if t.certain && reading.ProcessUtilization {
+			if t.Utilization > 0 {
 				t.busy = w.now
 			}
-			c.Utilization, c.Idle = &utilization, new(w.now.Sub(t.busy).Seconds())
+			c.Utilization, c.Idle = &t.Utilization, new(w.now.Sub(t.busy).Seconds())
+		}
+		if t.report != nil {
+			c.Denied, c.Throttled = new(float64(t.report.Denied[device.UUID])), new(t.report.Throttled.Seconds())
+		}
+		switch {
+		case grant.Kind != sharing.Capped || n.config.inForce.Enforcement.Action == "report":
+		case t.report == nil || t.goesAround(w, device):
+			c.MemoryBy = "watcher"
+		default:
+			c.MemoryBy, c.ComputeBy = "interposer", g.compute
 		}
 		containers = append(containers, c)
 	}
-	g.tallies = tallies
 	return containers
 }

@@ -1,35 +1,49 @@
 package node
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 
 	"tags.cncf.io/container-device-interface/specs-go"
 
+	"gpufrac/internal/interposer"
 	"gpufrac/nvml"
 	"gpufrac/plugin"
 	"gpufrac/sharing"
 )
 
-// A store keeps the CDI directory in step with the ledger and the driver.
+// A store keeps the CDI specs and the interposer's files in step with the ledger and the driver.
 type store struct {
 	specs  *plugin.Specs
 	driver *nvml.Driver      // whose files the common spec names
 	pods   map[string]stored // by UID
+	runDir string
+	open   map[string]*interposer.Files // by directory
 }
 
 type stored struct {
-	bindings sharing.Ledger
-	driver   *nvml.Driver // whose device nodes the spec names
+	bindings   sharing.Ledger
+	driver     *nvml.Driver // whose device nodes the spec names
+	interposer *interposer.Installation
 }
 
-func newStore(specs *plugin.Specs, ledger sharing.Ledger) store {
-	s := store{specs: specs, pods: map[string]stored{}}
+func newStore(specs *plugin.Specs, ledger sharing.Ledger, runDir string) (store, error) {
+	s := store{specs: specs, pods: map[string]stored{}, runDir: runDir, open: map[string]*interposer.Files{}}
 	for _, b := range ledger {
 		s.pods[b.Pod.UID] = stored{bindings: ledger.Of(b.Pod.UID)}
 	}
-	return s
+	err := os.MkdirAll(filepath.Join(runDir, "pods"), 0o700)
+	pods, _ := os.ReadDir(filepath.Join(runDir, "pods"))
+	for _, pod := range pods {
+		if !specs.HasPod(pod.Name()) { // a crash came between its files and its spec
+			err = errors.Join(err, s.removeFiles(pod.Name()))
+		}
+	}
+	return s, err
 }
 
 // save makes sure that the specs which a pod needs are there and current.
@@ -43,10 +57,15 @@ func (s *store) save(w *world, bindings sharing.Ledger) error {
 		return err
 	}
 	uid := bindings[0].Pod.UID
-	if old := s.pods[uid]; old.driver == w.Driver && reflect.DeepEqual(old.bindings, bindings) && s.specs.HasPod(uid) {
+	if old := s.pods[uid]; old.driver == w.Driver && old.interposer == w.trial.installation && reflect.DeepEqual(old.bindings, bindings) && s.specs.HasPod(uid) {
 		return nil
 	}
 	err := s.specs.WritePod(bindings, func(b sharing.Binding) (edits specs.ContainerEdits, err error) {
+		libraries, err := s.libraries(w, b)
+		if err != nil {
+			return edits, err
+		}
+		edits.Mounts, edits.Hooks = slices.Clone(libraries.Mounts), slices.Clone(libraries.Hooks)
 		for _, grant := range b.Grants {
 			device := w.device(grant.GPU)
 			if device == nil {
@@ -60,7 +79,7 @@ func (s *store) save(w *world, bindings sharing.Ledger) error {
 		return edits, nil
 	})
 	if err == nil {
-		s.pods[uid] = stored{bindings, w.Driver}
+		s.pods[uid] = stored{bindings, w.Driver, w.trial.installation}
 	}
 	return err
 }
@@ -77,9 +96,9 @@ func (s *store) saveDriver(w *world) error {
 }
 
 func (s *store) remove(uid string) error {
-	err := s.specs.RemovePod(uid)
-	if err == nil {
-		delete(s.pods, uid)
+	if err := s.specs.RemovePod(uid); err != nil {
+		return err
 	}
-	return err
+	delete(s.pods, uid)
+	return s.removeFiles(uid)
 }

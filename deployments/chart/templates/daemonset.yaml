@@ -39,6 +39,7 @@ spec:
               "dev-root" .Values.nvidiaDevRoot
               "nvidia-cdi-hook-path" .Values.cdi.nvidiaHookPath
               "state-dir" .Values.stateDir
+              "run-dir" .Values.runDir
               "mig-strategy" .Values.migStrategy
               "fail-on-init-error" .Values.failOnInitError
               "device-list-strategy" .Values.deviceListStrategy
@@ -71,6 +72,7 @@ spec:
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: {{ .Values.stateDir | quote }}}
+            - {name: run, mountPath: {{ .Values.runDir | quote }}}
       volumes:
         - name: driver-root
           hostPath: {path: {{ .Values.nvidiaDriverRoot | quote }}, type: DirectoryOrCreate}
@@ -82,3 +84,5 @@ spec:
           hostPath: {path: {{ .Values.cdi.dir | quote }}, type: DirectoryOrCreate}
         - name: state
           hostPath: {path: {{ .Values.stateDir | quote }}, type: DirectoryOrCreate}
+        - name: run
+          hostPath: {path: {{ .Values.runDir | quote }}, type: DirectoryOrCreate}

@@ -1,0 +1,124 @@
+package node
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"gpufrac/internal/interposer"
+	"gpufrac/internal/kube"
+	"gpufrac/nvml"
+	"gpufrac/sharing"
+)
+
+// bypassPatience spares a process that is between the driver's list and its own books, as when it exits.
+const bypassPatience = 2 * time.Second
+
+// A tenant is one container on one GPU, in this turn's sample.
+type tenant struct {
+	sharing.Binding
+	sharing.Total
+	certain bool // the sample is fresh, and no process of its pod could be another container's
+	report  *interposer.Report
+	*tally
+}
+
+// A tally is what has been seen of a tenant over time.
+type tally struct {
+	peak     int64
+	busy     time.Time
+	bypassed time.Time // since when a process of it has been going around the interposer
+}
+
+func keyOf(b sharing.Binding) string { return b.Pod.UID + "/" + b.Container }
+
+// observeTenants brings each GPU's tenants up to date, and their duties.
+func (n *Node) observeTenants(w *world) {
+	for _, device := range w.devices() {
+		g, reading := n.gpus[device.UUID], w.Readings[device.UUID]
+		tallies := map[string]*tally{}
+		for _, t := range g.tenants {
+			tallies[keyOf(t.Binding)] = t.tally
+		}
+		g.tenants = nil
+		runners := map[string]sharing.Runner{}
+		for _, b := range n.ledger.On(device.UUID) {
+			t := tenant{Binding: b, tally: cmp.Or(tallies[keyOf(b)], &tally{busy: w.now})}
+			t.Total, t.certain = sharing.TotalOf(b, g.usages)
+			t.certain = t.certain && g.fresh
+			n.listen(w, device, &t)
+			g.tenants = append(g.tenants, t)
+			grant, _ := b.Grant(device.UUID)
+			runners[keyOf(b)] = sharing.Runner{Share: grant.Share, Priority: w.pods[b.Pod.UID].Priority, Utilization: t.Utilization, Paced: t.report != nil && t.certain}
+		}
+		if g.compute = n.compute(w, device); !g.fresh {
+			g.pacer = sharing.Pacer{}
+		} else if reading.Taken.Sub(g.paced) >= n.settings.Interval/2 { // an extra sample tells nothing new about time
+			g.pacer, g.paced = g.pacer.Step(g.compute, runners, *cmp.Or(reading.Utilization, new(1.0)), reading.Taken), reading.Taken
+		}
+	}
+}
+
+// compute returns how a GPU's time is shared out.
+func (n *Node) compute(w *world, device *nvml.Device) string {
+	if n.config.inForce.Enforcement.Action == "report" || !w.Readings[device.UUID].ProcessUtilization {
+		return sharing.ComputeOff
+	}
+	return n.config.plan.Compute(device.UUID)
+}
+
+// listen exchanges figures with a tenant's interposer, if it has one.
+func (n *Node) listen(w *world, device *nvml.Device, t *tenant) {
+	if !t.Interposed {
+		return
+	}
+	files, err := n.store.files(t.Binding)
+	if err != nil {
+		n.noticeStoreFailure(err)
+		return
+	}
+	if reading := w.Readings[device.UUID]; t.certain && reading.ProcessMemory {
+		files.SetMeasured(device.UUID, t.Memory, reading.Taken)
+	}
+	if t.report = new(files.Report()); w.trial.err != nil && len(t.report.PIDs) == 0 {
+		t.report = nil // it did not get the interposer, unless it started before that failed
+		return
+	}
+	outside := slices.DeleteFunc(slices.Clone(t.PIDs), func(pid int) bool { return slices.Contains(t.report.PIDs, pid) })
+	if len(outside) == 0 || !t.certain {
+		t.bypassed = time.Time{}
+		return
+	}
+	t.bypassed = cmp.Or(t.bypassed, w.Readings[device.UUID].Taken)
+	if t.goesAround(w, device) && n.notices.fresh("bypass", keyOf(t.Binding)) {
+		n.kube.PodEvent(t.Pod, kube.Warning, "GPUInterposerBypassed", fmt.Sprintf(
+			"container %s uses GPU %d without the interposer, as with Vulkan or its own copy of libcuda; it will be killed, not refused, if it goes over its cap",
+			t.Container, device.Index))
+	}
+}
+
+func (t tenant) goesAround(w *world, device *nvml.Device) bool {
+	return !t.bypassed.IsZero() && w.Readings[device.UUID].Taken.Sub(t.bypassed) >= bypassPatience
+}
+
+// steer writes each interposer's limits. A container on several GPUs has the lowest of its duties.
+func (n *Node) steer(w *world) {
+	for _, b := range n.ledger {
+		if !b.Interposed {
+			continue
+		}
+		files, err := n.store.files(b)
+		if err != nil {
+			continue // listen has said so
+		}
+		duty := 1.0
+		for _, grant := range b.Grants {
+			if w.device(grant.GPU) != nil {
+				duty = min(duty, n.gpus[grant.GPU].pacer.Duty(keyOf(b)))
+			}
+		}
+		files.SetCaps(b.Grants, n.config.inForce.Enforcement.Action != "report")
+		files.SetDuty(duty, w.now)
+	}
+}
