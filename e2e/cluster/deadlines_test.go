@@ -41,7 +41,7 @@ func BenchmarkWaiterStart(b *testing.B) {
 func BenchmarkKill(b *testing.B) {
 	measure(b, func(c cluster, _ int) time.Duration {
 		pod := rig.Fraction("greedy", 25, "sh -c")
-		pod.Spec.Containers[0].Args = []string{"time -f 'lived %e' gpuload --memory 30Gi"}
+		pod.Spec.Containers[0].Args = []string{"time -f 'lived %e' gpuload --memory 30Gi --uncapped"}
 		c.create(pod)
 		c.exits("greedy", 9) // time's way to tell of SIGKILL
 		return must(time.ParseDuration(lastWord(c.prints("greedy", "lived")) + "s"))(b)

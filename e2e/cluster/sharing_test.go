@@ -60,7 +60,7 @@ func TestADeploymentThatFitsNoGPUWaitsAndMakesNoFailedPod(t *testing.T) {
 
 func TestAnOffenderIsKilledAndItsNeighbourGoesOn(t *testing.T) {
 	c := connect(t)
-	c.run(rig.Fraction("neighbour", 25, "gpuload --memory 19Gi"), rig.Fraction("greedy", 25, "gpuload --memory 30Gi"))
+	c.run(rig.Fraction("neighbour", 25, "gpuload --memory 19Gi"), rig.Fraction("greedy", 25, "gpuload --memory 30Gi --uncapped"))
 	c.exits("greedy", 137)
 	c.event("greedy", "GPUMemoryKill", "held 30.3 GiB on GPU 0, 10.5 GiB over its cap of 19.8 GiB")
 	c.metric(1, "memory_kills_total", "pod=greedy")

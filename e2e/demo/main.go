@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"gpufrac/e2e/rig"
@@ -63,8 +64,11 @@ func (d *demo) run() {
 	d.showOutput("tune")
 	d.say("tune started %.2f s after train was deleted", time.Since(opened).Seconds())
 
-	d.step("The notebook starts a second process, which takes it over its cap")
-	d.do(func() error { _, err := d.pods["notebook"].Container("main").Exec("gpuload --memory 12Gi"); return err })
+	d.step("The notebook asks for more than it has, and gets an ordinary out-of-memory error")
+	d.exec("notebook", "gpuload --memory 12Gi")
+
+	d.step("It goes around the interposer, and the watcher stops it")
+	d.exec("notebook", "gpuload --memory 12Gi --uncapped")
 	d.showEvent("notebook", "GPUMemoryKill")
 	d.showExit("notebook")
 	d.showGPUs()
@@ -109,6 +113,19 @@ func (d *demo) create(name string, percent int, load string) {
 func (d *demo) start(name string, percent int, load string) {
 	d.create(name, percent, load)
 	d.showOutput(name)
+}
+
+func (d *demo) exec(pod, command string) {
+	d.do(func() error {
+		p, err := d.pods[pod].Container("main").Exec(command)
+		if err != nil {
+			return err
+		}
+		d.await(func() error { return rig.Want(!p.Running(), "%s is still running", command) })
+		d.say("%s runs %s", pod, command)
+		d.say("  %s> %s; exit status %d", pod, strings.ReplaceAll(strings.TrimSpace(p.Output()), "\n", "; "), p.End(syscall.SIGKILL))
+		return d.err
+	})
 }
 
 func (d *demo) showOutput(pod string) {

@@ -2,7 +2,7 @@
 
 // Package gpu checks what only a real driver can settle. It runs the daemon
 // with the kubelet stand-in, on GPU 0, and changes no setting. The GPU should
-// be otherwise idle. gpufrac and gpuload must lie beside the test binary.
+// be otherwise idle. The rest of build/gpu must lie beside the test binary.
 package gpu
 
 import (
@@ -22,7 +22,8 @@ var driverRoot = flag.String("driver-root", "/", "where the driver is installed"
 
 type node struct {
 	*rig.Node
-	t *testing.T
+	t    *testing.T
+	here string // the directory of the programs
 }
 
 func start(t *testing.T, config string) node {
@@ -32,7 +33,7 @@ func start(t *testing.T, config string) node {
 		t.Fatal(err)
 	}
 	here := filepath.Dir(self)
-	started, err := rig.Start(rig.Options{Daemon: filepath.Join(here, "gpufrac"), Programs: here, DriverRoot: *driverRoot, Config: config})
+	started, err := rig.Start(rig.Options{Daemon: filepath.Join(here, "gpufrac"), Programs: here, Interposer: filepath.Join(here, "interposer"), DriverRoot: *driverRoot, Config: config})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -41,7 +42,7 @@ func start(t *testing.T, config string) node {
 			t.Error(err, started.Daemon.Log())
 		}
 	})
-	n := node{started, t}
+	n := node{started, t, here}
 	n.await(n.Daemon.Ready)
 	if len(n.Kubelet.Allocatable()) == 0 {
 		t.Fatal("the daemon found no GPU")

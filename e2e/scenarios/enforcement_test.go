@@ -15,7 +15,7 @@ func TestOnlyTheOffenderIsKilledAndToldWhy(t *testing.T) {
 	n := start(t, "h100-80gb", quick+"sharing: {fractions: {offer: [gib]}}")
 	neighbour := n.run(rig.Asking("neighbour", "gpu-memory-gib", 8, "gpuload --memory 7Gi"))
 	pod := n.run(rig.Manifest("pod",
-		rig.Container("greedy", "gpu-memory-gib", 2, "gpuload --memory 4Gi"), rig.Container("main", "gpu-memory-gib", 8, "gpuload --memory 4Gi")))
+		rig.Container("greedy", "gpu-memory-gib", 2, "gpuload --memory 4Gi --uncapped"), rig.Container("main", "gpu-memory-gib", 8, "gpuload --memory 4Gi")))
 	n.exits(n.started(pod, "greedy").Process, 137)
 
 	n.event("pod", "GPUMemoryKill", "container greedy held 4.3 GiB", "cap of 2.0 GiB")
@@ -33,7 +33,8 @@ func TestACapHoldsOverAllOfAContainersProcesses(t *testing.T) {
 	n := start(t, "t4", quick+"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 4, memory: 3Gi}]}}")
 	s := n.holds(n.Run(rig.Asking("pod", "gpu", 1, "gpuload --memory 2Gi")))
 	shell := n.exec(s, "sleep 1000")
-	n.exits(n.exec(s, "gpuload --memory 2Gi"), 137)
+	n.exits(n.exec(s, "gpuload --memory 2Gi"), 3)
+	n.exits(n.exec(s, "gpuload --memory 2Gi --uncapped"), 137)
 	n.exits(s.Process, 137)
 	n.exits(shell, 137) // with its container
 	n.metric(1, "memory_kills_total")
@@ -54,7 +55,7 @@ func TestReportModeKillsNothing(t *testing.T) {
 func TestCapsHoldWithoutAnAPIServer(t *testing.T) {
 	n := boot(t, rig.Options{GPUs: "h100-80gb", Config: quick, NoAPI: true})
 	good := n.run(rig.Fraction("good", 10, "gpuload --memory 7Gi"))
-	bad := n.Run(rig.Fraction("bad", 10, "gpuload --memory 8Gi"))
+	bad := n.Run(rig.Fraction("bad", 10, "gpuload --memory 8Gi --uncapped"))
 	n.exits(n.started(bad, "main").Process, 137)
 	n.alive(good)
 	bad.Delete()

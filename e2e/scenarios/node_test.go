@@ -37,13 +37,15 @@ func TestMain(m *testing.M) {
 // A node is a rig whose failures end the test.
 type node struct {
 	*rig.Node
-	t *testing.T
+	t testing.TB
 }
 
 // boot starts a node for a test that runs beside the others.
-func boot(t *testing.T, options rig.Options) node {
+func boot(t testing.TB, options rig.Options) node {
 	t.Helper()
-	t.Parallel()
+	if test, ok := t.(*testing.T); ok {
+		test.Parallel()
+	}
 	options.Daemon = rig.Path("build/race/gpufrac")
 	started, err := rig.Start(options)
 	if err != nil {
@@ -61,7 +63,7 @@ func boot(t *testing.T, options rig.Options) node {
 }
 
 // start is boot, and waits until the daemon is ready.
-func start(t *testing.T, gpus, config string) node {
+func start(t testing.TB, gpus, config string) node {
 	t.Helper()
 	n := boot(t, rig.Options{GPUs: gpus, Config: config})
 	n.await(n.Daemon.Ready)
