@@ -6,18 +6,22 @@
 //   GPUSIM_TRACE                            print each cuGetProcAddress to standard error
 #pragma once
 
-#include "state.h"
+#include "mig.h"
 
 typedef enum {
     OK = 0,
     INVALID_VALUE = 1,
     OUT_OF_MEMORY = 2,
     NOT_INITIALIZED = 3,
+    DEVICE_UNAVAILABLE = 46,
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
     NOT_READY = 600,
     NOT_SUPPORTED = 801,
+    MPS_CONNECTION_FAILED = 805,
+    MPS_RPC_FAILURE = 806,
+    MPS_CLIENT_TERMINATED = 810,
     CAPTURE_UNSUPPORTED = 900,
     CAPTURE_INVALIDATED = 901,
     CAPTURE_IMPLICIT = 906,
@@ -62,6 +66,12 @@ struct context *current(void);
 struct sim_context *books(unsigned gpu);
 // Returns the GPU behind an ordinal.
 result gpu_of(int device, unsigned *gpu);
+// Says whether the GPU, and the MPS server if there is one, still work for this process.
+result condition(unsigned gpu);
+// join_mps connects to the control daemon, and may wait for it. Without one it leaves *server 0, and succeeds.
+result join_mps(int self, uint32_t *server);
+// The most that this process may hold on the GPU with that ordinal as a client of MPS.
+uint64_t mps_limit(int device);
 // The graph that a stream is capturing, or NULL.
 struct graph *capture_of(struct stream *);
 // Stands at the start of a call that is unsafe while any thread captures: it ruins that capture.
@@ -77,6 +87,7 @@ struct block {
     uint64_t address, bytes;
     struct context *context;
     struct pool *pool;
+    uint32_t fill; // what every word of it holds
 };
 
 result allocate(uint64_t *address, struct block);

@@ -11,6 +11,7 @@
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static int self = -1; // this process's slot
 static unsigned visible[SIM_GPUS], visible_count, context_count[SIM_GPUS];
+static unsigned computes[SIM_GPUS]; // on MIG: the compute instance, within the GPU instance in the books
 static struct context primary[SIM_GPUS];
 static _Thread_local struct context *thread_context;
 
@@ -30,20 +31,60 @@ result gpu_of(int device, unsigned *gpu) {
     return sim->gpus[*gpu].lost ? UNKNOWN : OK;
 }
 
+result condition(unsigned gpu) {
+    struct sim_context *c = books(gpu);
+    if (c->server && (c->terminated || !sim->live[c->server - 1]))
+        return c->terminated ? MPS_CLIENT_TERMINATED : MPS_RPC_FAILURE;
+    return sim->gpus[gpu].lost || sim->gpus[gpu].broken ? UNKNOWN : OK;
+}
+
+// choose_instance gives the process the first MIG device that it may use and whose UUID starts so.
+static bool choose_instance(unsigned gpu, const char *prefix, size_t length) {
+    struct sim_gpu *g = &sim->gpus[gpu];
+    for (unsigned id = 0; id < SIM_INSTANCES; id++) {
+        for (unsigned compute = 0; g->instances[id].exists && compute < SIM_COMPUTES; compute++) {
+            char uuid[48];
+            sim_instance_uuid(g, id, compute, uuid);
+            if (g->instances[id].computes[compute] && strncmp(uuid, prefix, length) == 0 && sim_may_use(g, id, compute))
+                return books(gpu)->instance = 1 + id, computes[gpu] = compute, true;
+        }
+    }
+    return false;
+}
+
 // choose_visible applies CUDA_VISIBLE_DEVICES, whose list of ordinals and UUIDs ends at the first that is unknown.
 static unsigned choose_visible(void) {
-    unsigned given[SIM_GPUS], given_count = sim_visible(given), count = 0;
+    unsigned given[SIM_GPUS], given_count = 0, count = 0;
+    for (unsigned i = 0, nodes = sim_visible(given); i < nodes; i++)
+        if (!sim->gpus[given[i]].mig || choose_instance(given[i], "", 0))
+            given[given_count++] = given[i];
     const char *list = getenv("CUDA_VISIBLE_DEVICES");
     if (!list)
-        return memcpy(visible, given, sizeof given), given_count;
+        return memcpy(visible, given, given_count * sizeof *given), given_count;
     for (unsigned i = 0; *list && count < SIM_GPUS && i < given_count; i++) {
         char ordinal[16];
         size_t length = strcspn(list, ",");
         bool by_ordinal = (size_t)sprintf(ordinal, "%u", i) == length && strncmp(list, ordinal, length) == 0;
-        if (by_ordinal || (length > 4 && strncmp(list, sim->gpus[given[i]].uuid, length) == 0))
+        if (by_ordinal || (length > 4 && (strncmp(list, sim->gpus[given[i]].uuid, length) == 0 ||
+                                          choose_instance(given[i], list, length))))
             visible[count++] = given[i], list += length + (list[length] == ','), i = -1u;
     }
     return count;
+}
+
+static result start(void) {
+    sim_lock();
+    if ((self = sim_join()) >= 0 && (visible_count = choose_visible()) == 0)
+        self = -1;
+    sim_unlock();
+    uint32_t server = 0;
+    result r = self < 0 ? NO_DEVICE : join_mps(self, &server);
+    sim_lock();
+    for (unsigned i = 0; i < visible_count; i++)
+        books(visible[i])->server = server;
+    self = r == OK ? self : -1;
+    sim_unlock();
+    return r;
 }
 
 EXPORT result cuInit(unsigned flags) {
@@ -51,11 +92,10 @@ EXPORT result cuInit(unsigned flags) {
         return INVALID_VALUE;
     if (!sim_attach(NULL) || !sim->module_version[0])
         return NO_DEVICE;
-    sim_lock();
-    if (self < 0 && (visible_count = choose_visible()) > 0)
-        self = sim_join();
-    sim_unlock();
-    return self < 0 ? NO_DEVICE : OK;
+    pthread_mutex_lock(&mutex);
+    result r = self < 0 ? start() : OK;
+    pthread_mutex_unlock(&mutex);
+    return r;
 }
 
 EXPORT result cuDeviceGetCount(int *count) { return *count = (int)visible_count, self < 0 ? NOT_INITIALIZED : OK; }
@@ -74,15 +114,30 @@ EXPORT result cuDeviceGetUuid_v2(unsigned char uuid[16], int device) {
     result r = gpu_of(device, &gpu);
     if (r != OK)
         return r;
-    const char *text = sim->gpus[gpu].uuid + strlen("GPU");
+    char instance[48];
+    sim_instance_uuid(&sim->gpus[gpu], books(gpu)->instance - 1, computes[gpu], instance);
+    const char *text = (books(gpu)->instance ? instance : sim->gpus[gpu].uuid) + strlen("GPU");
     for (int i = 0; i < 16; i++, text += 2)
         sscanf(text += *text == '-', "%2hhx", &uuid[i]);
     return OK;
 }
 
+// In exclusive mode a GPU has the contexts of one process. Those of MPS clients count as their server's.
+static result admit(unsigned gpu) {
+    sim_lock();
+    sim_reap();
+    struct sim_gpu *g = &sim->gpus[gpu];
+    struct sim_context *own = books(gpu);
+    bool barred = g->mig ? !own->instance || !g->instances[own->instance - 1].exists : own->instance;
+    for (struct sim_context *c = sim->contexts[gpu]; c < sim->contexts[gpu] + SIM_PROCESSES; c++)
+        barred |= g->compute_mode == EXCLUSIVE_PROCESS && !own->server && c != own && c->open;
+    sim_unlock();
+    return barred ? DEVICE_UNAVAILABLE : condition(gpu);
+}
+
 static result open_context(struct context *c, int device) {
     result r = gpu_of(device, &c->gpu);
-    if (r == OK && (r = take(c->gpu, CONTEXT_BYTES)) == OK) {
+    if (r == OK && (r = admit(c->gpu)) == OK && (r = take(c->gpu, CONTEXT_BYTES)) == OK) {
         c->device = device, c->active = true;
         sim_lock();
         books(c->gpu)->open = ++context_count[c->gpu];

@@ -26,7 +26,7 @@ static result submit(uint64_t work, struct stream *s) {
         books(current()->gpu)->submitted += work;
         sim_unlock();
     }
-    return sim->gpus[current()->gpu].lost ? UNKNOWN : OK;
+    return condition(current()->gpu);
 }
 
 EXPORT result cuModuleGetFunction(const void **function, const void *module, const char *name) {

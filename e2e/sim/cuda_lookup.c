@@ -34,6 +34,8 @@ static const struct {
     {"cuMemAllocPitch", 3020, "_v2"},
     {"cuMemFree", 3020, "_v2"},
     {"cuMemGetInfo", 3020, "_v2"},
+    {"cuMemcpyDtoH", 3020, "_v2"},
+    {"cuMemsetD32", 3020, "_v2"},
     {"cuStreamBeginCapture", 10010, "_v2"},
     {"cuStreamDestroy", 4000, "_v2"},
 };

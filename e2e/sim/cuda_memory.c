@@ -11,14 +11,27 @@ static struct block *blocks;
 static uint64_t next_address = UINT64_C(0x7f0000000000);
 
 static uint64_t usable(unsigned gpu) {
-    return sim->gpus[gpu].total ? sim->gpus[gpu].total - sim->gpus[gpu].reserved : UNIFIED_BYTES;
+    struct sim_gpu *g = &sim->gpus[gpu];
+    if (books(gpu)->instance)
+        return sim_profile(g, g->instances[books(gpu)->instance - 1].profile)->mib * MIB;
+    return g->total ? g->total - g->reserved : UNIFIED_BYTES;
+}
+
+static uint64_t unused(unsigned gpu) {
+    uint64_t bytes = usable(gpu) - sim_used(gpu, books(gpu)->instance);
+    for (int device = 0; books(gpu)->server && device < SIM_GPUS; device++) {
+        unsigned there;
+        if (gpu_of(device, &there) == OK && there == gpu && mps_limit(device) - books(gpu)->memory < bytes)
+            bytes = mps_limit(device) - books(gpu)->memory;
+    }
+    return bytes;
 }
 
 result take(unsigned gpu, uint64_t bytes) {
     sim_lock();
-    if (bytes > usable(gpu) - sim_used(gpu))
+    if (bytes > unused(gpu))
         sim_reap();
-    bool fits = bytes <= usable(gpu) - sim_used(gpu);
+    bool fits = bytes <= unused(gpu);
     books(gpu)->memory += fits ? bytes : 0;
     sim_unlock();
     return fits ? OK : OUT_OF_MEMORY;
@@ -44,7 +57,7 @@ EXPORT result cuMemGetInfo_v2(size_t *free, size_t *total) {
         return INVALID_CONTEXT;
     sim_lock();
     sim_reap();
-    *total = usable(c->gpu), *free = *total - sim_used(c->gpu);
+    *total = usable(c->gpu), *free = unused(c->gpu);
     sim_unlock();
     return OK;
 }
@@ -92,6 +105,30 @@ EXPORT result cuMemAlloc_v2(uint64_t *address, size_t bytes) {
     if (bytes == 0 || bytes > INT64_MAX)
         return bytes ? OUT_OF_MEMORY : INVALID_VALUE;
     return allocate(address, (struct block){.bytes = round_up(bytes, bytes < MIB ? 512 : 2 * MIB)});
+}
+
+// A block remembers one word, which is enough to fill it and read it back.
+static result touch(uint64_t address, uint32_t *word, bool write) {
+    pthread_mutex_lock(&mutex);
+    struct block *b = blocks;
+    while (b && b->address != address)
+        b = b->next;
+    if (b)
+        *word = b->fill = write ? *word : b->fill;
+    result r = b ? condition(b->context->gpu) : INVALID_VALUE;
+    pthread_mutex_unlock(&mutex);
+    return r;
+}
+
+EXPORT result cuMemsetD32_v2(uint64_t address, uint32_t word, size_t count) {
+    return (void)count, touch(address, &word, true);
+}
+
+EXPORT result cuMemcpyDtoH_v2(uint32_t *words, uint64_t address, size_t bytes) {
+    result r = touch(address, words, false);
+    for (size_t i = 1; r == OK && i < bytes / sizeof *words; i++)
+        words[i] = *words;
+    return r;
 }
 
 // No real driver has this. It stands for the next change of an ABI.

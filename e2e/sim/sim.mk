@@ -1,10 +1,10 @@
 # The simulated driver, and the programs that run on it.
 
 S := $(OUT)/sim
-STATE := e2e/sim/state.c e2e/sim/timeslice.c e2e/sim/state.h
+STATE := $(addprefix e2e/sim/,state.c timeslice.c mig.c state.h mig.h mps.h)
 
 .PHONY: sim
-sim: $(addprefix $S/,libcuda.so libnvidia-ml.so libnvidia-ml-sparse.so gpusim gpuload)
+sim: $(addprefix $S/,libcuda.so libnvidia-ml.so libnvidia-ml-sparse.so mps-control mps-control-sparse gpusim gpuload)
 
 $S:
 	mkdir -p $@
@@ -15,7 +15,10 @@ $S/libcuda.so: $(STATE) $(wildcard e2e/sim/cuda*) | $S
 $S/libnvidia-ml.so $S/libnvidia-ml-sparse.so: $(STATE) $(wildcard e2e/sim/nvml*) | $S
 	$(C) $(SHARED) $(if $(findstring sparse,$@),-DSPARSE) -Wl,-soname,libnvidia-ml.so.1 -o $@ $(filter %.c,$^) -ldl -lpthread
 
-$S/gpusim: $(STATE) e2e/sim/gpusim.c | $S
+$S/mps-control $S/mps-control-sparse: $(STATE) e2e/sim/mps_control.c | $S
+	$(C) $(if $(findstring sparse,$@),-DSPARSE) -o $@ $(filter %.c,$^) -ldl -lpthread
+
+$S/gpusim: $(STATE) $(wildcard e2e/sim/gpusim*) | $S
 	$(C) -o $@ $(filter %.c,$^) -ldl -lpthread
 
 $S/gpuload: e2e/gpuload/gpuload.c | $S

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,14 +65,21 @@ bool sim_attach(const char *root) {
     return attached;
 }
 
+const char *sim_path(const char *format, ...) {
+    static _Thread_local char path[PATH_MAX];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(stpcpy(path, root_path), sizeof path / 2, format, args);
+    va_end(args);
+    return path;
+}
+
+// Asking for read access consults the container's device cgroup, and opens nothing.
 unsigned sim_visible(unsigned gpus[SIM_GPUS]) {
     unsigned count = 0;
-    for (unsigned gpu = 0; gpu < sim->gpu_count; gpu++) {
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s/dev/nvidia%u", root_path, sim->gpus[gpu].minor);
-        if (access(path, F_OK) == 0)
+    for (unsigned gpu = 0; gpu < sim->gpu_count; gpu++)
+        if (access(sim_path("/dev/nvidia%u", sim->gpus[gpu].minor), R_OK) == 0)
             gpus[count++] = gpu;
-    }
     return count;
 }
 
@@ -107,7 +115,9 @@ void sim_reap(void) {
             continue;
         sim->live[process] = false;
         for (unsigned gpu = 0; gpu < sim->gpu_count; gpu++) {
-            sim->contexts[gpu][process] = (struct sim_context){0};
+            struct sim_context *c = &sim->contexts[gpu][process];
+            sim->gpus[gpu].clients_cut_off += c->open && c->server && !c->terminated;
+            *c = (struct sim_context){0};
             for (unsigned i = 0; i < SIM_SAMPLES; i++)
                 if (sim->gpus[gpu].samples[i].process == (uint32_t)process)
                     sim->gpus[gpu].samples[i].microseconds = 0;
@@ -127,9 +137,10 @@ int sim_join(void) {
     return -1;
 }
 
-uint64_t sim_used(unsigned gpu) {
+uint64_t sim_used(unsigned gpu, unsigned instance) {
     uint64_t used = 0;
     for (int process = 0; process < SIM_PROCESSES; process++)
-        used += sim->contexts[gpu][process].memory;
+        if (!instance || sim->contexts[gpu][process].instance == instance)
+            used += sim->contexts[gpu][process].memory;
     return used;
 }

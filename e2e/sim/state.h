@@ -18,7 +18,10 @@
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define EXPORT __attribute__((visibility("default")))
 
-enum { SIM_GPUS = 16, SIM_PROCESSES = 256, SIM_SAMPLES = 256, SIM_XIDS = 32 };
+enum { SIM_GPUS = 16, SIM_PROCESSES = 256, SIM_SAMPLES = 256, SIM_EVENTS = 32 };
+enum { SIM_INSTANCES = 15, SIM_COMPUTES = 8 }; // ids of GPU instances on a GPU, and of compute instances in one
+enum { XID_EVENT = 0x8, DOUBLE_BIT_EVENT = 0x2, VERDICT_EVENT = 0x8000 };
+enum { EXCLUSIVE_PROCESS = 3 };
 
 // One process's context on one GPU. Work is counted in nanoseconds of the whole GPU.
 struct sim_context {
@@ -26,6 +29,17 @@ struct sim_context {
     uint64_t memory;
     uint64_t submitted, done;
     uint64_t done_at_window; // what was done when the utilisation window began
+    uint32_t instance;       // 1 + the id of its GPU instance; 0 without MIG
+    uint32_t server;         // 1 + the slot of its MPS server; 0 without MPS
+    bool terminated;         // by that server
+    uint32_t watches;        // NVML event sets, which hold the GPU without a context
+};
+
+// A GPU instance. NVML's handles of it and of its compute instances point here.
+struct sim_instance {
+    bool exists;
+    uint32_t profile, start;         // the profile's index
+    uint32_t computes[SIM_COMPUTES]; // the slices of each; 0 for none
 };
 
 struct sim_sample {
@@ -38,9 +52,22 @@ struct sim_gpu {
     uint32_t minor, bus, numa, multiprocessors;
     uint32_t switch_links, bridge_links; // NVLinks to a switch, and to the GPU two places on
     uint64_t total, reserved;            // a total of 0 is unified memory
-    bool lost, hung, mig;
-    uint32_t xids[SIM_XIDS];
-    uint64_t xid_count;
+    uint32_t capability;                 // 90 for 9.0
+    uint32_t compute_mode;
+
+    uint32_t mig_table; // which of sim_profiles it has; 0 for no MIG
+    bool mig, mig_pending;
+    bool monitored; // by a program such as DCGM, which keeps its MIG mode from changing
+    struct sim_instance instances[SIM_INSTANCES];
+
+    bool lost, hung;
+    bool broken; // NVML answers, and CUDA fails until a reset
+    uint32_t verdict, uncorrected;
+    struct sim_event {
+        uint32_t type, data;
+    } events[SIM_EVENTS];
+    uint64_t event_count;
+    uint32_t clients_terminated, clients_cut_off; // MPS clients that ended with and without terminate_client
 
     uint64_t clock, window; // how far work has been run, and when the window began
     uint32_t percent;       // utilisation in the last window
@@ -64,15 +91,18 @@ bool sim_attach(const char *root);
 // sim_visible fills gpus with those whose device nodes are under that root, and returns their number.
 unsigned sim_visible(unsigned gpus[SIM_GPUS]);
 
+// sim_path returns a path under that root. The caller's next call overwrites it.
+__attribute__((format(printf, 1, 2))) const char *sim_path(const char *format, ...);
+
 // sim_lock excludes all other threads and processes, and brings the books up to the present.
 void sim_lock(void);
 void sim_unlock(void);
 
 // The rest, but for the clock, needs the lock.
-int sim_join(void);         // takes a process slot; -1 if there is none
-void sim_reap(void);        // frees the slots of dead processes
-pid_t sim_pid(int process); // 0 if it is outside the caller's PID namespace, -1 if it is dead
-uint64_t sim_used(unsigned gpu);
+int sim_join(void);                                 // takes a process slot; -1 if there is none
+void sim_reap(void);                                // frees the slots of dead processes
+pid_t sim_pid(int process);                         // 0 if it is outside the caller's PID namespace, -1 if it is dead
+uint64_t sim_used(unsigned gpu, unsigned instance); // as in sim_context; 0 for the whole GPU
 void sim_run(unsigned gpu, uint64_t now);
 
 uint64_t sim_now(void);

@@ -1,0 +1,132 @@
+// NVML: what runs on a GPU, and what it takes.
+#include "nvml.h"
+
+#include <string.h>
+
+struct process_info {
+    uint32_t pid;
+    uint64_t memory;
+    uint32_t gpu_instance, compute_instance;
+};
+
+// A GPU in MIG mode answers for its instances only to a caller that may manage them.
+static result may_look(device d) {
+    result r = enter(d);
+    return r == OK && gpu(d)->mig && !is_mig(d) && !sim_may_manage() ? NO_PERMISSION : r;
+}
+
+static result memory(device d, uint64_t *total, uint64_t *reserved, uint64_t *used) {
+    result r = may_look(d);
+    if (r != OK || gpu(d)->total == 0)
+        return r != OK ? r : NOT_SUPPORTED;
+    sim_lock();
+    sim_reap();
+    *total = is_mig(d) ? sim_profile(gpu(d), instance(d)->profile)->mib * MIB : gpu(d)->total;
+    *reserved = is_mig(d) ? 0 : gpu(d)->reserved;
+    *used = sim_used(number(d), is_mig(d) ? 1 + instance_id(d) : 0);
+    sim_unlock();
+    return OK;
+}
+
+// This version counts the driver's reservation as used.
+EXPORT result nvmlDeviceGetMemoryInfo(device d, uint64_t total_free_used[3]) {
+    uint64_t total = 0, reserved = 0, used = 0;
+    result r = memory(d, &total, &reserved, &used);
+    memcpy(total_free_used, (uint64_t[]){total, total - reserved - used, reserved + used}, 3 * sizeof used);
+    return r;
+}
+
+EXPORT result nvmlDeviceGetUtilizationRates(device d, unsigned gpu_memory[2]) {
+    result r = enter(d);
+    if (r != OK || gpu(d)->mig)
+        return r != OK ? r : NOT_SUPPORTED;
+    sim_lock();
+    gpu_memory[0] = gpu(d)->percent, gpu_memory[1] = gpu(d)->percent / 2;
+    sim_unlock();
+    return OK;
+}
+
+// list gives the clients of MPS, or all other processes: its server is among those.
+static result list(device d, bool clients, unsigned *count, struct process_info *infos) {
+    result r = may_look(d);
+    if (r != OK)
+        return r;
+    unsigned found = 0;
+    sim_lock();
+    for (int process = 0; process < SIM_PROCESSES; process++) {
+        struct sim_context *c = &sim->contexts[number(d)][process];
+        bool listed = c->open && clients == (c->server != 0) && (!is_mig(d) || c->instance == 1 + instance_id(d));
+        pid_t pid = listed ? sim_pid(process) : 0;
+        if (pid > 0 && found++ < *count)
+            infos[found - 1] = (struct process_info){(uint32_t)pid, gpu(d)->total ? c->memory : UINT64_MAX,
+                                                     c->instance - 1, c->instance ? 0 : ~0u};
+    }
+    sim_unlock();
+    r = found > *count ? INSUFFICIENT_SIZE : OK;
+    *count = found;
+    return r;
+}
+
+EXPORT result nvmlDeviceGetComputeRunningProcesses_v3(device d, unsigned *count, struct process_info *infos) {
+    return list(d, false, count, infos);
+}
+
+EXPORT result nvmlDeviceGetGraphicsRunningProcesses_v3(device d, unsigned *count, struct process_info *infos) {
+    return (void)infos, give(d, count, 0);
+}
+
+EXPORT result nvmlDeviceGetMPSComputeRunningProcesses_v3(device d, unsigned *count, struct process_info *infos) {
+    return list(d, true, count, infos);
+}
+
+#ifndef SPARSE
+struct memory_v2 {
+    uint32_t version;
+    uint64_t total, reserved, free, used;
+};
+
+struct utilization_sample {
+    uint32_t pid;
+    uint64_t microseconds;
+    uint32_t sm, memory, encoder, decoder;
+};
+
+EXPORT result nvmlDeviceGetMemoryInfo_v2(device d, struct memory_v2 *m) {
+    if (m->version != (sizeof *m | 2 << 24))
+        return ARGUMENT_VERSION_MISMATCH;
+    result r = memory(d, &m->total, &m->reserved, &m->used);
+    m->free = m->total - m->reserved - m->used;
+    return r;
+}
+
+// One sample for each process that was busy in the windows since the given time: its mean over them.
+// The work of MPS clients is their server's.
+EXPORT result nvmlDeviceGetProcessUtilization(device d, struct utilization_sample *samples, unsigned *count,
+                                              uint64_t since) {
+    result r = enter(d);
+    if (r != OK || gpu(d)->mig)
+        return r != OK ? r : NOT_SUPPORTED;
+    uint64_t sums[SIM_PROCESSES] = {0}, oldest = UINT64_MAX, newest = 0;
+    unsigned found = 0;
+    sim_lock();
+    for (struct sim_sample *s = gpu(d)->samples; s < gpu(d)->samples + SIM_SAMPLES; s++) {
+        if (s->microseconds <= since)
+            continue;
+        uint32_t server = sim->contexts[number(d)][s->process].server;
+        sums[server ? server - 1 : s->process] += s->percent;
+        oldest = s->microseconds < oldest ? s->microseconds : oldest;
+        newest = s->microseconds > newest ? s->microseconds : newest;
+    }
+    uint64_t windows = 1 + ((newest - oldest) * 6 + 500000) / 1000000;
+    for (int process = 0; process < SIM_PROCESSES; process++) {
+        pid_t pid = sums[process] ? sim_pid(process) : 0;
+        uint32_t percent = (uint32_t)((sums[process] + windows / 2) / windows);
+        if (pid > 0 && found++ < *count && samples)
+            samples[found - 1] = (struct utilization_sample){(uint32_t)pid, newest, percent, percent / 2, 0, 0};
+    }
+    sim_unlock();
+    r = found == 0 ? NOT_FOUND : found > *count || !samples ? INSUFFICIENT_SIZE : OK;
+    *count = found;
+    return r;
+}
+#endif
