@@ -32,7 +32,7 @@ test: testbed ## Run every test that needs no root
 # What the tests run: the simulator, and a daemon that reports data races.
 c-testbed: sim interposer $(OUT)/sim/probe
 testbed: c-testbed
-	go build -race -o build/race/ ./cmd/...
+	go build -race -o build/race/ ./cmd/... ./e2e/stockplugin
 
 test-toolchain: ## Test the interposer under sanitizers, on glibc 2.17, and against NVIDIA's headers and runtime
 	hack/tools.sh toolchain
@@ -74,7 +74,7 @@ image: build ## Build build/gpufrac.tar, the image localhost/gpufrac:dev, withou
 
 cluster-up: image sim ## Start a private Kubernetes with NODES nodes of GPUS simulated H100s (root)
 	hack/tools.sh cluster
-	go build -o build/tools/bin/ github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-cdi-hook
+	go build -o build/tools/bin/ github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-cdi-hook ./e2e/stockplugin
 	go run ./hack/image -o build/gpufrac-demo.tar -tag localhost/gpufrac-demo:dev -busybox build/sim/gpuload
 	e2e/cluster/cluster.sh up $(NODES) $(GPUS)
 

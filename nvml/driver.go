@@ -8,56 +8,36 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
-	"github.com/NVIDIA/nvidia-container-toolkit/pkg/lookup"
 	"tags.cncf.io/container-device-interface/specs-go"
+
+	"gpufrac/sharing"
 )
 
 // Errors that callers tell apart.
 var (
 	ErrNoDriver   = errors.New("no NVIDIA driver is installed")
 	ErrDriverGone = errors.New("the NVIDIA driver is not working")
+	// ErrChanged says that the GPUs are no longer as they were when the driver was opened.
+	ErrChanged = errors.New("the GPUs have changed")
 )
-
-// Paths says where the driver is.
-type Paths struct {
-	Root        string // the driver root as this process sees it; HostRoot if there is nothing there
-	HostRoot    string // the same on the host
-	HostDevRoot string // the host directory that holds dev/; HostRoot if empty
-	Hook        string // nvidia-cdi-hook or nvidia-ctk on the host
-	Sys         string // sysfs
-}
-
-func (p Paths) root() string {
-	if _, err := os.Stat(p.Root); err != nil {
-		return p.HostRoot
-	}
-	return p.Root
-}
-
-// Library returns the file of the installed NVML, or ErrNoDriver.
-func (p Paths) Library() (string, error) {
-	locator := lookup.NewLibraryLocator(lookup.WithRoot(p.root()), lookup.WithLogger(toolkitLogger{slog.New(slog.DiscardHandler)}))
-	files, err := locator.Locate("libnvidia-ml.so.1")
-	if err != nil || len(files) == 0 {
-		return "", fmt.Errorf("%w: libnvidia-ml.so.1 is not under the driver root %s", ErrNoDriver, p.HostRoot)
-	}
-	return files[0], nil
-}
 
 // A Driver is an open NVML and the GPUs that it found. Its fields do not change.
 type Driver struct {
-	Version string
+	sharing.Facts
 	Devices []*Device
+	Missing []sharing.GPU // those that do not answer
 	// Libraries give a container CUDA and NVML, and have its loader find them.
 	// Edits give it the driver's other files and the control nodes.
 	Libraries, Edits specs.ContainerEdits
 	// Files holds those two libraries as this process sees them, by name without ".so".
 	Files map[string]string
+	// Extras are the optional devices that Edits include, by their CDI class.
+	Extras map[string]specs.ContainerEdits
 
-	lib nvml.Interface
+	lib   nvml.Interface
+	paths Paths
 }
 
 // required are the symbols that nothing works without. Calling a symbol that is
@@ -69,41 +49,53 @@ var required = []string{
 	"nvmlDeviceGetTemperature", "nvmlDeviceGetPowerUsage", "nvmlDeviceGetTopologyCommonAncestor",
 	"nvmlDeviceGetNvLinkState", "nvmlDeviceGetNvLinkRemotePciInfo_v2",
 	"nvmlDeviceGetComputeRunningProcesses_v3", "nvmlDeviceGetGraphicsRunningProcesses_v3",
-	"nvmlEventSetCreate", "nvmlEventSetFree", "nvmlDeviceRegisterEvents", "nvmlEventSetWait_v2",
+	"nvmlEventSetCreate", "nvmlEventSetFree", "nvmlDeviceRegisterEvents", "nvmlEventSetWait_v2", "nvmlDeviceGetSupportedEventTypes",
+	"nvmlSystemGetCudaDriverVersion", "nvmlDeviceGetCudaComputeCapability", "nvmlDeviceGetComputeMode", "nvmlDeviceSetComputeMode",
+	"nvmlDeviceGetTotalEccErrors", "nvmlDeviceSetMigMode", "nvmlDeviceGetGpuInstanceProfileInfo", "nvmlDeviceGetGpuInstancePossiblePlacements_v2",
+	"nvmlDeviceGetGpuInstances", "nvmlDeviceCreateGpuInstanceWithPlacement", "nvmlGpuInstanceGetInfo", "nvmlGpuInstanceDestroy",
+	"nvmlGpuInstanceGetComputeInstanceProfileInfo", "nvmlGpuInstanceCreateComputeInstance", "nvmlGpuInstanceGetComputeInstanceById",
+	"nvmlComputeInstanceDestroy", "nvmlDeviceGetMaxMigDeviceCount", "nvmlDeviceGetMigDeviceHandleByIndex",
+	"nvmlDeviceGetGpuInstanceId", "nvmlDeviceGetComputeInstanceId", "nvmlDeviceGetAttributes_v2",
 }
 
-// Open loads NVML and takes stock. A GPU that does not answer is logged and left out.
+// Open loads NVML and takes stock. A GPU that does not answer is listed as missing.
 // A process can load only one file as NVML in its life, even if Open fails.
 func Open(paths Paths, log *slog.Logger) (*Driver, error) {
-	library, err := paths.Library()
+	d, err := start(paths)
 	if err != nil {
 		return nil, err
 	}
-	d := &Driver{lib: nvml.New(nvml.WithLibraryPath(library))}
-	if ret := d.lib.Init(); ret != nvml.SUCCESS {
-		return nil, fmt.Errorf("%w: starting %s: %w", ErrDriverGone, library, ret)
+	if err = d.findDevices(); err == nil {
+		d.findFacts()
+		err = d.findEdits(log)
 	}
-	if err := d.load(paths, library, log); err != nil {
+	if err != nil {
 		d.Close()
 		return nil, err
 	}
 	return d, nil
 }
 
-func (d *Driver) load(paths Paths, library string, log *slog.Logger) error {
+// start loads NVML and touches no GPU.
+func start(paths Paths) (*Driver, error) {
+	library, err := paths.Library()
+	if err != nil {
+		return nil, err
+	}
+	d := &Driver{lib: nvml.New(nvml.WithLibraryPath(library)), Files: map[string]string{"libnvidia-ml": library}}
+	if d.paths, err = paths.Validated(); err != nil {
+		return nil, err
+	}
+	if ret := d.lib.Init(); ret != nvml.SUCCESS {
+		return nil, fmt.Errorf("%w: starting %s: %w", ErrDriverGone, library, ret)
+	}
 	for _, symbol := range required {
 		if !d.has(symbol) {
-			return fmt.Errorf("the driver lacks %s; install version 535.104 or later", symbol)
+			d.Close()
+			return nil, fmt.Errorf("the driver lacks %s; install version 535.104 or later", symbol)
 		}
 	}
-	var ret nvml.Return
-	if d.Version, ret = d.lib.SystemGetDriverVersion(); ret != nvml.SUCCESS {
-		return fmt.Errorf("reading the driver's version: %w", ret)
-	}
-	if err := d.findDevices(paths.Sys, log); err != nil {
-		return err
-	}
-	return d.findEdits(paths, library, log)
+	return d, nil
 }
 
 func (d *Driver) has(symbol string) bool { return d.lib.Extensions().LookupSymbol(symbol) == nil }

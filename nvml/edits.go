@@ -15,22 +15,29 @@ import (
 )
 
 // findEdits asks nvcdi what containers need, so that binding one later takes no driver call.
-func (d *Driver) findEdits(paths Paths, library string, log *slog.Logger) error {
-	devRoot := paths.root()
+func (d *Driver) findEdits(log *slog.Logger) error {
+	paths, library := d.paths, d.Files["libnvidia-ml"]
+	devRoot := cmp.Or(paths.devRoot, paths.root())
 	if _, err := os.Stat(filepath.Join(devRoot, "dev/nvidiactl")); err != nil {
 		devRoot = "/"
 	}
-	generator, err := nvcdi.New(
-		nvcdi.WithMode(nvcdi.ModeNvml),
-		nvcdi.WithNvmlLib(d.lib),
-		nvcdi.WithLogger(toolkitLogger{log}),
-		nvcdi.WithDriverRoot(paths.root()),
-		nvcdi.WithDevRoot(devRoot),
-		nvcdi.WithNVIDIACDIHookPath(paths.Hook),
-		nvcdi.WithFeatureFlags(nvcdi.FeatureDisableNvsandboxUtils),
-		// This hook takes its limits from variables that a pod can set.
-		nvcdi.WithDisabledHooks("apply-cuda-memory-limits"),
-	)
+	list := func(text string) []string {
+		return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == ' ' })
+	}
+	newGenerator := func(mode nvcdi.Mode) (nvcdi.Interface, error) {
+		return nvcdi.New(
+			nvcdi.WithMode(mode),
+			nvcdi.WithNvmlLib(d.lib),
+			nvcdi.WithLogger(toolkitLogger{log}),
+			nvcdi.WithDriverRoot(paths.root()),
+			nvcdi.WithDevRoot(devRoot),
+			nvcdi.WithNVIDIACDIHookPath(paths.Hook),
+			nvcdi.WithFeatureFlags(append(list(paths.CDIFeatures), string(nvcdi.FeatureDisableNvsandboxUtils))...),
+			// This hook takes its limits from variables that a pod can set.
+			nvcdi.WithDisabledHooks(append(list(paths.CDIDisabledHooks), "apply-cuda-memory-limits")...),
+		)
+	}
+	generator, err := newGenerator(nvcdi.ModeNvml)
 	if err != nil {
 		return fmt.Errorf("setting up nvcdi: %w", err)
 	}
@@ -58,7 +65,61 @@ func (d *Driver) findEdits(paths Paths, library string, log *slog.Logger) error 
 			return err
 		}
 	}
+	return d.findExtras(newGenerator, log)
+}
+
+// findExtras adds the optional devices that were asked for. Only a required IMEX channel has to be there.
+func (d *Driver) findExtras(newGenerator func(nvcdi.Mode) (nvcdi.Interface, error), log *slog.Logger) error {
+	d.Extras = map[string]specs.ContainerEdits{}
+	for _, extra := range []struct {
+		wanted    bool
+		mode      nvcdi.Mode
+		class, id string
+	}{
+		{d.paths.GDS, nvcdi.ModeGds, "gds", "all"}, {d.paths.MOFED, nvcdi.ModeMofed, "mofed", "all"},
+		{d.paths.GDRCopy, nvcdi.ModeGdrcopy, "gdrcopy", "all"}, {d.paths.IMEX, nvcdi.ModeImex, IMEXClass, "0"},
+	} {
+		if !extra.wanted {
+			continue
+		}
+		var found []specs.Device
+		generator, err := newGenerator(extra.mode)
+		if err == nil {
+			found, err = generator.GetDeviceSpecsByID(extra.id)
+		}
+		if err != nil && extra.class == IMEXClass && d.paths.IMEXRequired {
+			return fmt.Errorf("imex.required is set: %w", err)
+		}
+		if err != nil || len(found) == 0 || len(found[0].ContainerEdits.DeviceNodes) == 0 {
+			log.Warn("an optional device is not on this node", "device", extra.class)
+			continue
+		}
+		edits, err := d.paths.onHost(found[0].ContainerEdits)
+		if err != nil {
+			return err
+		}
+		d.Extras[extra.class], d.Edits = edits, Join(d.Edits, edits)
+	}
 	return nil
+}
+
+// IMEXClass is the key of an IMEX channel in Extras.
+const IMEXClass = "imex-channel"
+
+// Join returns the edits that make all the given ones. A device node that several have comes once.
+func Join(all ...specs.ContainerEdits) (sum specs.ContainerEdits) {
+	for _, edits := range all {
+		for _, node := range edits.DeviceNodes {
+			if !slices.ContainsFunc(sum.DeviceNodes, func(n *specs.DeviceNode) bool { return n.Path == node.Path }) {
+				sum.DeviceNodes = append(sum.DeviceNodes, node)
+			}
+		}
+		sum.Env = append(sum.Env, edits.Env...)
+		sum.Mounts = append(sum.Mounts, edits.Mounts...)
+		sum.Hooks = append(sum.Hooks, edits.Hooks...)
+		sum.AdditionalGIDs = append(sum.AdditionalGIDs, edits.AdditionalGIDs...)
+	}
+	return sum
 }
 
 // separateLibraries moves from Edits to Libraries what differs in a container that has the interposer.

@@ -3,7 +3,6 @@ package nvml
 import (
 	"errors"
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -16,39 +15,51 @@ import (
 	"gpufrac/sharing"
 )
 
-// A Device is one physical GPU. Its exported fields do not change.
+// A Device is one physical GPU. Its exported fields do not change: a sample tells its present instances.
 type Device struct {
 	sharing.GPU
 	// Edits give a container the GPU's device nodes.
 	Edits specs.ContainerEdits
 
-	driver   *Driver
-	handle   nvml.Device
-	address  string // on the PCI bus
-	events   nvml.EventSet
-	lastSeen uint64          // the driver's time of the newest utilisation sample
-	busy     map[int]float64 // what those samples said, by PID
-	busyRead time.Time
+	driver       *Driver
+	handle       nvml.Device
+	address      string // on the PCI bus
+	events       nvml.EventSet
+	lastSeen     uint64          // the driver's time of the newest utilisation sample
+	busy         map[int]float64 // what those samples said, by PID
+	busyRead     time.Time
+	total        int64 // memory, with the driver's reservation
+	profiles     []profile
+	minor        int
+	capabilities capabilities
+	ecc          sharing.Symptoms // the last reading of its error counts
+	eccRead      time.Time
 }
 
-// GPUs describes the devices for the planner.
+// GPUs describes the devices for the planner, the missing ones too.
 func (d *Driver) GPUs() []sharing.GPU {
 	var gpus []sharing.GPU
 	for _, device := range d.Devices {
 		gpus = append(gpus, device.GPU)
 	}
-	return gpus
+	return append(gpus, d.Missing...)
 }
 
-func (d *Driver) findDevices(sys string, log *slog.Logger) error {
+// Answers reports whether a missing GPU can now be described.
+func (d *Driver) Answers(index int) bool {
+	_, err := d.describe(index)
+	return err == nil
+}
+
+func (d *Driver) findDevices() error {
 	count, ret := d.lib.DeviceGetCount()
 	if ret != nvml.SUCCESS {
 		return fmt.Errorf("counting GPUs: %w", ret)
 	}
 	for index := range count {
-		device, err := d.describe(index, sys)
+		device, err := d.describe(index)
 		if err != nil {
-			log.Error("GPU left out", "gpu", index, "error", err)
+			d.Missing = append(d.Missing, sharing.GPU{Index: index, Missing: err.Error()})
 		} else if !strings.HasSuffix(device.Name, "DGX Display") {
 			d.Devices = append(d.Devices, device)
 		}
@@ -68,7 +79,7 @@ func (d *Driver) findDevices(sys string, log *slog.Logger) error {
 	return nil
 }
 
-func (d *Driver) describe(index int, sys string) (*Device, error) {
+func (d *Driver) describe(index int) (*Device, error) {
 	handle, ret := d.lib.DeviceGetHandleByIndex(index)
 	if ret != nvml.SUCCESS {
 		return nil, ret
@@ -77,23 +88,32 @@ func (d *Driver) describe(index int, sys string) (*Device, error) {
 	name, nameRet := handle.GetName()
 	pci, pciRet := handle.GetPciInfo()
 	mig, _, migRet := handle.GetMigMode()
+	major, minor, capabilityRet := handle.GetCudaComputeCapability()
 	device := &Device{driver: d, handle: handle, address: address(pci)}
 	memory, err := device.memory()
-	if err := errors.Join(failure(uuidRet), failure(nameRet), failure(pciRet), failure(migRet), err); err != nil {
+	if err := errors.Join(failure(uuidRet), failure(nameRet), failure(pciRet), failure(migRet), failure(capabilityRet), err); err != nil {
 		return nil, err
 	}
 	device.GPU = sharing.GPU{
-		Index: index, UUID: uuid, Name: name, NUMA: numaNode(sys, device.address),
-		MIG: migRet == nvml.SUCCESS && mig == nvml.DEVICE_MIG_ENABLE, Closeness: map[string]int{},
+		Index: index, UUID: uuid, Name: name, NUMA: device.numaNode(), Capability: 10*major + minor,
+		MIGCapable: migRet == nvml.SUCCESS, MIG: migRet == nvml.SUCCESS && mig == nvml.DEVICE_MIG_ENABLE, Closeness: map[string]int{},
 	}
 	if memory != nil {
-		device.Memory = memory.usable
+		device.Memory, device.total = memory.usable, memory.total
 	}
-	if events, ret := d.lib.EventSetCreate(); ret == nvml.SUCCESS {
-		device.events = events
-		_ = handle.RegisterEvents(nvml.EventTypeXidCriticalError, events) // some GPUs have no events; the set then stays quiet
+	if err := device.findProfiles(); err != nil {
+		return nil, err
 	}
-	return device, nil
+	if device.MIG {
+		if err := device.findCapabilities(); err != nil {
+			return nil, err
+		}
+	}
+	instances, err := device.instances()
+	for _, i := range instances {
+		device.Instances = append(device.Instances, i.Instance)
+	}
+	return device, err
 }
 
 // failure turns a return code into an error. A GPU that cannot report a figure has not failed.
@@ -112,9 +132,13 @@ func address(pci nvml.PciInfo) string {
 	return fmt.Sprintf("%04x:%02x:%02x.0", pci.Domain, pci.Bus, pci.Device)
 }
 
-func numaNode(sys, address string) int {
-	text, _ := os.ReadFile(filepath.Join(sys, "bus/pci/devices", address, "numa_node"))
-	node, err := strconv.Atoi(strings.TrimSpace(string(text)))
+func (d *Device) sysfs(name string) string {
+	text, _ := os.ReadFile(filepath.Join(d.driver.paths.Sys, "bus/pci/devices", d.address, name))
+	return strings.TrimSpace(string(text))
+}
+
+func (d *Device) numaNode() int {
+	node, err := strconv.Atoi(d.sysfs("numa_node"))
 	if err != nil {
 		return -1
 	}

@@ -18,7 +18,8 @@ type Sample struct {
 	Utilization *float64 // from 0 to 1
 	Temperature *float64 // degrees Celsius
 	Power       *float64 // watts
-	XIDs        []int    // raised since the last sample
+	Symptoms    sharing.Symptoms
+	Instances   []Instance
 
 	Processes          []sharing.Process // by PID, without owners
 	ProcessMemory      bool              // whether their Memory means anything
@@ -26,12 +27,25 @@ type Sample struct {
 }
 
 // Sample reads the GPU. Only one call per device may be in progress.
-// XIDs are returned even with an error.
-func (d *Device) Sample() (Sample, error) {
-	s := Sample{XIDs: d.xids()}
-	processes, err := d.processes()
+// Symptoms are returned even with an error, which is ErrChanged if its MIG mode has.
+func (d *Device) Sample() (s Sample, err error) {
+	s.Symptoms = d.symptoms()
+	if mode, _, ret := d.handle.GetMigMode(); ret == nvml.SUCCESS && (mode == nvml.DEVICE_MIG_ENABLE) != d.MIG {
+		return s, ErrChanged
+	}
+	processes, err := d.processes(d.handle)
 	if err != nil {
 		return s, err
+	}
+	if s.Instances, err = d.instances(); err != nil {
+		return s, err
+	}
+	slots := map[int]sharing.Slot{}
+	for _, i := range s.Instances {
+		inside, _ := d.processes(i.handle) // the GPU's own list has shown that it answers, so this one has just gone
+		for pid, bytes := range inside {
+			processes[pid], slots[pid] = max(processes[pid], bytes), i.Slot
+		}
 	}
 	memory, err := d.memory()
 	if err != nil {
@@ -50,7 +64,7 @@ func (d *Device) Sample() (Sample, error) {
 	var busy map[int]float64
 	busy, s.ProcessUtilization = d.processUtilization()
 	for _, pid := range slices.Sorted(maps.Keys(processes)) {
-		s.Processes = append(s.Processes, sharing.Process{PID: pid, Memory: processes[pid], Utilization: busy[pid]})
+		s.Processes = append(s.Processes, sharing.Process{PID: pid, Memory: processes[pid], Utilization: busy[pid], Slot: slots[pid]})
 	}
 	return s, nil
 }
@@ -62,13 +76,13 @@ func figure(value float64, ret nvml.Return) *float64 {
 	return &value
 }
 
-type memory struct{ usable, used int64 }
+type memory struct{ total, usable, used int64 }
 
 // memory returns nil for a GPU that shares the host's memory.
 func (d *Device) memory() (*memory, error) {
 	if d.driver.has("nvmlDeviceGetMemoryInfo_v2") {
 		if m, ret := d.handle.GetMemoryInfo_v2(); ret == nvml.SUCCESS {
-			return &memory{usable: int64(m.Total - m.Reserved), used: int64(m.Used)}, nil
+			return &memory{total: int64(m.Total), usable: int64(m.Total - m.Reserved), used: int64(m.Used)}, nil
 		}
 	}
 	m, ret := d.handle.GetMemoryInfo()
@@ -76,19 +90,22 @@ func (d *Device) memory() (*memory, error) {
 		return nil, failure(ret)
 	}
 	// This version counts the driver's reservation as used: it is what no process accounts for.
-	processes, err := d.processes()
+	processes, err := d.processes(d.handle)
 	var used int64
 	for _, bytes := range processes {
 		used += bytes
 	}
-	return &memory{usable: min(int64(m.Free)+used, int64(m.Total)), used: used}, err
+	return &memory{total: int64(m.Total), usable: min(int64(m.Free)+used, int64(m.Total)), used: used}, err
 }
 
-// processes returns the memory of each process, from all of the driver's lists.
-func (d *Device) processes() (map[int]int64, error) {
-	lists := []func() ([]nvml.ProcessInfo, nvml.Return){d.handle.GetComputeRunningProcesses, d.handle.GetGraphicsRunningProcesses}
+// processes returns the memory of each process on the GPU or a MIG device of it, from all of the driver's lists.
+func (d *Device) processes(handle nvml.Device) (map[int]int64, error) {
+	if handle == nil {
+		return nil, nil
+	}
+	lists := []func() ([]nvml.ProcessInfo, nvml.Return){handle.GetComputeRunningProcesses, handle.GetGraphicsRunningProcesses}
 	if d.driver.has("nvmlDeviceGetMPSComputeRunningProcesses_v3") {
-		lists = append(lists, d.handle.GetMPSComputeRunningProcesses)
+		lists = append(lists, handle.GetMPSComputeRunningProcesses)
 	}
 	processes := map[int]int64{}
 	for _, list := range lists {
@@ -112,7 +129,7 @@ const longestWindow = 1200 * time.Millisecond
 
 // processUtilization returns each busy process's share of the time since the last call.
 func (d *Device) processUtilization() (busy map[int]float64, ok bool) {
-	if !d.driver.has("nvmlDeviceGetProcessUtilization") {
+	if d.MIG || !d.driver.has("nvmlDeviceGetProcessUtilization") {
 		return nil, false
 	}
 	for range 3 {
@@ -146,15 +163,4 @@ func (d *Device) utilizationSamples() (samples []nvml.ProcessUtilizationSample, 
 		}
 	}()
 	return d.handle.GetProcessUtilization(d.lastSeen)
-}
-
-func (d *Device) xids() (xids []int) {
-	for d.events != nil && len(xids) < 100 {
-		event, ret := d.events.Wait(0)
-		if ret != nvml.SUCCESS {
-			break
-		}
-		xids = append(xids, int(event.EventData))
-	}
-	return xids
 }

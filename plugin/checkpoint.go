@@ -83,15 +83,17 @@ func parseCheckpoint(data []byte) (map[string][]sharing.Claim, error) {
 		}
 		slices.Sort(claim.IDs)
 		claim.IDs = slices.Compact(claim.IDs)
-		if !isOurs(claim) {
+		if len(claim.IDs) == 0 || !strings.HasPrefix(claim.Resource, "nvidia.com/") {
 			continue
 		}
 		var reply api.ContainerAllocateResponse
 		if err := proto.Unmarshal(entry.AllocResp, &reply); err != nil {
 			return nil, fmt.Errorf("the Allocate reply of pod %s: %w", entry.PodUID, err)
 		}
-		claim.Nonce = nonceOf(&reply)
-		claims[entry.PodUID] = append(claims[entry.PodUID], claim)
+		// Tickets are known by their reply. GPUs, instances and replicas count whichever plugin gave them out.
+		if claim.Nonce, claim.Foreign = devicesOf(&reply); claim.Nonce != "" || sharing.NamesHardware(claim.IDs[0]) {
+			claims[entry.PodUID] = append(claims[entry.PodUID], claim)
+		}
 	}
 	for _, list := range claims {
 		slices.SortFunc(list, func(a, b sharing.Claim) int {
@@ -99,10 +101,4 @@ func parseCheckpoint(data []byte) (map[string][]sharing.Claim, error) {
 		})
 	}
 	return claims, nil
-}
-
-// isOurs accepts tickets, and whole GPUs and replicas from any plugin.
-func isOurs(c sharing.Claim) bool {
-	return len(c.IDs) > 0 && (c.Resource == sharing.Fraction || c.Resource == sharing.MemoryGiB ||
-		strings.HasPrefix(c.Resource, "nvidia.com/") && strings.HasPrefix(c.IDs[0], "GPU-"))
 }

@@ -3,6 +3,7 @@
 package plugin
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"maps"
@@ -15,6 +16,11 @@ import (
 
 const socketDir = "device-plugins"
 
+// KubeletSocket returns where the kubelet under that root directory takes registrations.
+func KubeletSocket(kubeletRoot string) string {
+	return filepath.Join(kubeletRoot, socketDir, "kubelet.sock")
+}
+
 // A Backend answers the kubelet's questions. Only PreStart may block.
 type Backend interface {
 	Prefer(resource string, available, must []string, size int) []string
@@ -25,9 +31,9 @@ type Backend interface {
 
 // Servers keeps a server registered for every resource that has been advertised.
 type Servers struct {
-	dir     string
-	backend Backend
-	log     *slog.Logger
+	dir, kubelet string
+	backend      Backend
+	log          *slog.Logger
 
 	running sync.WaitGroup
 	mu      sync.Mutex
@@ -35,8 +41,9 @@ type Servers struct {
 }
 
 // NewServers returns servers for the kubelet under that root directory. There are none at first.
-func NewServers(kubeletRoot string, backend Backend, log *slog.Logger) *Servers {
-	return &Servers{dir: filepath.Join(kubeletRoot, socketDir), backend: backend, log: log, servers: map[string]*server{}}
+// They register on that socket or, if it is empty, the usual one.
+func NewServers(kubeletRoot, socket string, backend Backend, log *slog.Logger) *Servers {
+	return &Servers{dir: filepath.Join(kubeletRoot, socketDir), kubelet: cmp.Or(socket, KubeletSocket(kubeletRoot)), backend: backend, log: log, servers: map[string]*server{}}
 }
 
 // Advertise sets the devices of every resource, without waiting for the kubelet.
@@ -52,7 +59,7 @@ func (s *Servers) Advertise(ctx context.Context, lists map[string][]sharing.Devi
 			server := &server{resource: resource, dir: s.dir, backend: s.backend, log: s.log.With("resource", resource)}
 			server.setDevices(devices)
 			s.servers[resource] = server
-			s.running.Go(func() { server.run(ctx) })
+			s.running.Go(func() { server.run(ctx, s.kubelet) })
 		}
 	}
 }

@@ -26,9 +26,8 @@ const (
 
 // run keeps the server registered. The kubelet's stream is the sign that it is:
 // when that ends, the kubelet has restarted or has dropped the plugin.
-func (s *server) run(ctx context.Context) {
+func (s *server) run(ctx context.Context, kubelet string) {
 	socket := filepath.Join(s.dir, "gpufrac-"+path.Base(s.resource)+".sock")
-	kubelet := filepath.Join(s.dir, filepath.Base(api.KubeletSocket))
 	rpc := grpc.NewServer(grpc.WaitForHandlers(true))
 	api.RegisterDevicePluginServer(rpc, s)
 	defer rpc.Stop()

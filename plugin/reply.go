@@ -20,18 +20,23 @@ const (
 
 // An Allocation says how a container gets its GPUs.
 type Allocation struct {
-	// Late names a CDI device that exists only once the claim is bound. The rest is then unused.
+	// Late names a CDI device that exists only once the claim is bound. Of the rest, only Features is then used.
 	Late bool
 
 	Strategies       []string // NVIDIA's device-list strategies
 	AnnotationPrefix string
 	Names            []string            // the GPUs, by UUID or by index
 	Nodes            []*specs.DeviceNode // to be passed as device specs
+	Features         []string            // such as GDS, which a variable tells of
+	IMEX             bool                // channel 0 comes too
 }
 
 func (a Allocation) reply() *api.ContainerAllocateResponse {
 	uses := func(strategy string) bool { return slices.Contains(a.Strategies, strategy) }
 	reply := &api.ContainerAllocateResponse{Envs: map[string]string{visibleDevices: void}}
+	for _, feature := range a.Features {
+		reply.Envs["NVIDIA_"+feature] = "enabled"
+	}
 	nonce := strings.ToLower(rand.Text())
 	devices := []string{driverKind + "=" + driverName, bindingKind + "=" + nonce}
 	if a.Late || uses("cdi-cri") {
@@ -47,9 +52,15 @@ func (a Allocation) reply() *api.ContainerAllocateResponse {
 	}
 	if uses("envvar") {
 		reply.Envs[visibleDevices] = strings.Join(a.Names, ",")
+		if a.IMEX {
+			reply.Envs["NVIDIA_IMEX_CHANNELS"] = "0"
+		}
 	}
 	if uses("volume-mounts") {
 		reply.Envs[visibleDevices] = mountsDir
+		if a.IMEX {
+			a.Names = append(slices.Clip(a.Names), "imex/0")
+		}
 		for _, name := range a.Names {
 			reply.Mounts = append(reply.Mounts, &api.Mount{HostPath: os.DevNull, ContainerPath: path.Join(mountsDir, name)})
 		}
@@ -62,8 +73,8 @@ func (a Allocation) reply() *api.ContainerAllocateResponse {
 	return reply
 }
 
-// nonceOf returns the name of the binding that a reply waits for, if any.
-func nonceOf(reply *api.ContainerAllocateResponse) string {
+// devicesOf returns the name of the binding that a reply waits for, and the CDI devices of NVIDIA's plugin that it names.
+func devicesOf(reply *api.ContainerAllocateResponse) (nonce string, foreign []string) {
 	var names []string
 	for _, device := range reply.GetCdiDevices() {
 		names = append(names, device.GetName())
@@ -72,9 +83,11 @@ func nonceOf(reply *api.ContainerAllocateResponse) string {
 		names = append(names, strings.Split(list, ",")...)
 	}
 	for _, name := range names {
-		if nonce, ok := strings.CutPrefix(name, bindingKind+"="); ok {
-			return nonce
+		if ours, ok := strings.CutPrefix(name, bindingKind+"="); ok {
+			nonce = ours
+		} else if strings.HasPrefix(name, nvidiaVendor+"/") {
+			foreign = append(foreign, name)
 		}
 	}
-	return ""
+	return nonce, foreign
 }

@@ -20,8 +20,9 @@ func TestEachDeviceListStrategy(t *testing.T) {
 			Late: strings.HasSuffix(strategies, "late"), Strategies: strings.Fields(strategies),
 			Names: []string{"GPU-a", "GPU-b"}, Nodes: []*specs.DeviceNode{{Path: "/dev/nvidia0"}},
 		}.reply()
+		nonce, _ := devicesOf(r)
 		got := fmt.Sprintf("env %s, %d CDI devices, %d annotations, %d mounts, %d nodes, nonce %t", r.GetEnvs()[visibleDevices],
-			len(r.GetCdiDevices()), len(r.GetAnnotations()), len(r.GetMounts()), len(r.GetDevices()), nonceOf(r) != "")
+			len(r.GetCdiDevices()), len(r.GetAnnotations()), len(r.GetMounts()), len(r.GetDevices()), nonce != "")
 		if got != want {
 			t.Errorf("%s: got %s", strategies, got)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"tags.cncf.io/container-device-interface/pkg/cdi"
@@ -47,16 +48,16 @@ func OpenSpecs(dir string) (*Specs, error) {
 	return &Specs{dir, cache}, err
 }
 
-// Load returns the stored bindings. A spec that cannot be read is named in the
+// ReadSpecs returns the stored bindings. A spec that cannot be read is named in the
 // error and left in place, and the others are still returned.
-func (s *Specs) Load() (sharing.Ledger, error) {
-	files, err := os.ReadDir(s.dir)
+func ReadSpecs(dir string) (sharing.Ledger, error) {
+	files, err := os.ReadDir(dir)
 	var ledger sharing.Ledger
 	for _, file := range files {
 		if !strings.HasPrefix(file.Name(), bindingPrefix) {
 			continue
 		}
-		path := filepath.Join(s.dir, file.Name())
+		path := filepath.Join(dir, file.Name())
 		bindings, failure := readBindings(path)
 		if failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", path, failure))
@@ -90,19 +91,16 @@ func readBindings(path string) (sharing.Ledger, error) {
 
 // WriteDriver stores what every GPU container gets.
 func (s *Specs) WriteDriver(edits specs.ContainerEdits) error {
-	return s.write(driverFile, driverKind, specs.Device{Name: driverName, ContainerEdits: edits})
+	return s.write(driverFile, &specs.Spec{Kind: driverKind, Devices: []specs.Device{{Name: driverName, ContainerEdits: edits}}})
 }
 
 // WritePod stores one pod's bindings, each with the edits that make it real.
-func (s *Specs) WritePod(bindings sharing.Ledger, editsOf func(sharing.Binding) (specs.ContainerEdits, error)) error {
+func (s *Specs) WritePod(bindings sharing.Ledger, all []specs.ContainerEdits) error {
 	var devices []specs.Device
-	for _, b := range bindings {
-		edits, err := editsOf(b)
-		if err != nil {
-			return err
-		}
+	for i, b := range bindings {
+		edits := all[i]
 		// CDI's environment beats the pod's, which beats Allocate's.
-		edits.Env = append(edits.Env, visibleDevices+"="+void)
+		edits.Env = append(slices.Clip(edits.Env), visibleDevices+"="+void)
 		text, err := json.Marshal(record{bindingVersion, b})
 		if err != nil {
 			return err
@@ -111,7 +109,7 @@ func (s *Specs) WritePod(bindings sharing.Ledger, editsOf func(sharing.Binding) 
 			Name: b.Nonce, ContainerEdits: edits, Annotations: map[string]string{bindingAnnotation: string(text)},
 		})
 	}
-	return s.write(podFile(bindings[0].Pod.UID), bindingKind, devices...)
+	return s.write(podFile(bindings[0].Pod.UID), &specs.Spec{Kind: bindingKind, Devices: devices})
 }
 
 // HasDriver reports whether the driver's spec is in the directory.
@@ -128,8 +126,7 @@ func (s *Specs) has(file string) bool {
 	return err == nil
 }
 
-func (s *Specs) write(file, kind string, devices ...specs.Device) (err error) {
-	spec := &specs.Spec{Kind: kind, Devices: devices}
+func (s *Specs) write(file string, spec *specs.Spec) (err error) {
 	if spec.Version, err = specs.MinimumRequiredVersion(spec); err == nil {
 		err = s.cache.WriteSpec(spec, file)
 	}

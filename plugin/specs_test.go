@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"strings"
@@ -28,9 +29,21 @@ func must(t *testing.T, err error) {
 func TestVersion1IsRead(t *testing.T) {
 	s, err := OpenSpecs("testdata/v1")
 	must(t, err)
-	ledger, err := s.Load()
+	ledger, err := ReadSpecs(s.dir)
 	if diff := cmp.Diff(stored, ledger); err != nil || diff != "" {
 		t.Error(err, diff)
+	}
+}
+
+func TestVersion1HoldsInstancesAndMPS(t *testing.T) {
+	const text = `{"version":1,"grants":[{"gpu":"GPU-a","kind":"isolated","slots":[{"profile":"3g.40gb","start":4,"size":4,"uuid":"MIG-b"}]}],"mps":["GPU-a"],"user":7}`
+	want := record{1, sharing.Binding{MPS: []string{"GPU-a"}, User: 7, Grants: []sharing.Grant{
+		{GPU: "GPU-a", Kind: sharing.Isolated, Slots: []sharing.Slot{{Profile: "3g.40gb", Start: 4, Size: 4, UUID: "MIG-b"}}},
+	}}}
+	var got record
+	must(t, json.Unmarshal([]byte(text), &got))
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Error(diff)
 	}
 }
 
@@ -45,9 +58,9 @@ func TestASpecThatCannotBeReadIsNamedAndLeftAlone(t *testing.T) {
 		must(t, err)
 		path := filepath.Join(s.dir, "gpufrac-pod-other.json")
 		must(t, os.WriteFile(path, []byte(text), 0o600))
-		must(t, s.WritePod(stored, func(sharing.Binding) (specs.ContainerEdits, error) { return specs.ContainerEdits{}, nil }))
+		must(t, s.WritePod(stored, make([]specs.ContainerEdits, len(stored))))
 
-		ledger, err := s.Load()
+		ledger, err := ReadSpecs(s.dir)
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), path) {
 			t.Errorf("got %v, want %s", err, want)
 		}

@@ -29,26 +29,33 @@ func (n Node) Advertise() map[string][]Device {
 		}
 	}
 
-	lists := map[string][]Device{}
-	for _, resource := range []string{Fraction, MemoryGiB} {
-		if list := n.tickets(resource, held[resource]); list != nil {
-			lists[resource] = list
+	lists, ticketed := map[string][]Device{}, map[string]bool{Fraction: true, MemoryGiB: true}
+	add := func(w ways, uuid string) {
+		for _, id := range w.ids(uuid) {
+			lists[w.resource()] = append(lists[w.resource()], n.device(id))
+			delete(held[w.resource()], id)
 		}
-		delete(held, resource)
 	}
-	for _, o := range n.Plan.Offers {
-		if n.Draining(o) {
-			continue
+	for _, o := range filter(n.Plan.Offers, n.offering) {
+		add(o.ways, o.UUID)
+		for _, part := range o.parts {
+			add(part.ways, part.UUID)
 		}
-		resource := cmp.Or(o.whole, o.replicas.resource)
-		for _, id := range o.ids() {
-			lists[resource] = append(lists[resource], n.device(id))
-			delete(held[resource], id)
+		for resource := range o.onDemand {
+			ticketed[resource] = true
 		}
 	}
 	for resource, ids := range held {
 		for id := range ids {
-			lists[resource] = append(lists[resource], n.device(id))
+			if ticketed[resource] = ticketed[resource] || !NamesHardware(id); NamesHardware(id) {
+				lists[resource] = append(lists[resource], n.device(id))
+				delete(ids, id)
+			}
+		}
+	}
+	for resource := range ticketed {
+		if list := n.tickets(resource, held[resource]); list != nil {
+			lists[resource] = append(lists[resource], list...)
 		}
 	}
 	for _, list := range lists {
@@ -57,61 +64,55 @@ func (n Node) Advertise() map[string][]Device {
 	return lists
 }
 
-// ids lists the ids that name o's GPU.
-func (o Offer) ids() []string {
-	if o.whole != "" {
-		return []string{o.UUID}
-	}
-	ids := make([]string, o.replicas.count)
-	for i := range ids {
-		ids[i] = o.UUID + replicaMark + strconv.Itoa(i)
-	}
-	return ids
-}
-
 func (n Node) device(id string) Device {
-	device := Device{ID: id, Healthy: n.Status[GPUOf(id)].Fault == "", NUMA: -1}
-	if o, ok := n.Plan.offer(GPUOf(id)); ok {
-		device.NUMA = o.NUMA
+	if u, known := n.Plan.unit(id); known {
+		return Device{ID: id, Healthy: n.Status[u.Offer.UUID].Fault == "", NUMA: u.Offer.NUMA}
 	}
-	return device
+	return Device{ID: id, Healthy: n.Status[UUIDOf(id)].Fault == "", NUMA: -1}
 }
 
 // tickets lists the held tickets, and free ones up to what the GPUs are good for.
+// A faulty GPU's share of them is unhealthy: its tenants' first, then free ones.
 func (n Node) tickets(resource string, held map[string]bool) []Device {
 	var healthy, unhealthy int
 	open := map[string]bool{}
-	for _, o := range n.Plan.Offers {
-		switch count := n.Plan.overbook * o.ticketCount(resource); {
-		case count == 0 || n.Draining(o):
-		case n.Status[o.UUID].Fault != "":
+	for _, o := range filter(n.Plan.Offers, n.offering) {
+		count := o.ticketCount(resource)
+		if isTicket(resource) {
+			count *= n.Plan.overbook
+		}
+		if n.Status[o.UUID].Fault != "" {
 			unhealthy += count
-		default:
-			healthy += count
-			open[o.UUID] = true
+		} else if count > 0 {
+			healthy, open[o.UUID] = healthy+count, true
 		}
 	}
 	// Tickets bound to other GPUs take nothing away from the open ones.
-	stranded := 0
+	stranded, sick := map[string]bool{}, map[string]bool{}
 	for _, d := range n.Demands {
-		ids := map[string]bool{}
 		for _, b := range n.Ledger.Of(d.Pod.UID) {
-			if c, ok := d.claim(b); ok && b.Resource == resource && !open[b.Grants[0].GPU] {
-				for _, id := range c.IDs {
-					ids[id] = true
+			c, ok := d.claim(b)
+			faulty := slices.ContainsFunc(b.Grants, func(g Grant) bool { return n.Status[g.GPU].Fault != "" })
+			for _, id := range c.IDs {
+				switch {
+				case !ok || b.Resource != resource || !held[id]:
+				case faulty:
+					sick[id] = true
+				case !open[b.Grants[len(b.Grants)-1].GPU]:
+					stranded[id] = true
 				}
 			}
 		}
-		stranded += len(ids)
 	}
 
 	var list []Device
 	for id := range held {
-		list = append(list, Device{ID: id, Healthy: true, NUMA: -1})
+		list = append(list, Device{ID: id, Healthy: !sick[id], NUMA: -1})
 	}
-	for next := 0; len(list) < healthy+max(unhealthy, stranded); next++ {
+	healthy += len(stranded)
+	for next := 0; len(list) < healthy+max(unhealthy, len(sick)); next++ {
 		if id := "t" + strconv.Itoa(next); !held[id] {
-			list = append(list, Device{ID: id, Healthy: len(list) < healthy+stranded, NUMA: -1})
+			list = append(list, Device{ID: id, Healthy: len(list) < healthy+len(sick), NUMA: -1})
 		}
 	}
 	return list
@@ -120,7 +121,7 @@ func (n Node) tickets(resource string, held map[string]bool) []Device {
 func (o Offer) ticketCount(resource string) int {
 	switch {
 	case !slices.Contains(o.tickets, resource):
-		return 0
+		return o.onDemand[resource].Most
 	case resource == Fraction:
 		return 100
 	default:

@@ -32,7 +32,7 @@ func nodeOf(t *testing.T, gpus, config string) Node {
 func uuidOf(index int) string { return fmt.Sprintf("GPU-00000000-0000-0000-0000-%012d", index) }
 
 func indexOf(id string) int {
-	index, _ := strconv.Atoi(GPUOf(id)[len("GPU-00000000-0000-0000-0000-"):])
+	index, _ := strconv.Atoi(UUIDOf(id)[len("GPU-00000000-0000-0000-0000-"):])
 	return index
 }
 

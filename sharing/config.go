@@ -48,13 +48,12 @@ type flags struct {
 		HookPath            string   `key:"nvidiaCTKPath" default:"/usr/bin/nvidia-ctk"`
 		ContainerDriverRoot string   `key:"containerDriverRoot" default:"/driver-root"`
 	} `key:"plugin"`
-	// GPU Feature Discovery reads the same file. These keys are its own.
 	GFD struct {
 		Oneshot         bool   `key:"oneshot"`
 		NoTimestamp     bool   `key:"noTimestamp"`
 		SleepInterval   string `key:"sleepInterval"`
 		OutputFile      string `key:"outputFile"`
-		MachineTypeFile string `key:"machineTypeFile"`
+		MachineTypeFile string `key:"machineTypeFile"` // default: the product name in sysfs
 	} `key:"gfd"`
 }
 
@@ -177,36 +176,25 @@ func (m *modes) replicaSections(yield func(mode string, section *replicaSection)
 	}
 }
 
-// Unsupported names the first thing in c that is valid but that the daemon cannot do.
+// Unsupported returns an error if the daemon cannot follow c at all.
 func (c Config) Unsupported() error {
-	var s modes
-	if c.Sharing != nil {
-		s = *c.Sharing
+	if d := c.Flags.Discovery; d != "auto" && d != "nvml" {
+		return fmt.Errorf("deviceDiscoveryStrategy: %s is not supported; gpufrac finds GPUs through NVML", d)
 	}
-	var line int
-	var what string
-	switch {
-	case s.MPS != nil:
-		line, what = s.MPS.Line, "sharing.mps: MPS"
-	case s.Fractions != nil && s.Fractions.Backend == modeMPS:
-		line, what = s.Fractions.Line, "sharing.fractions.backend: mps"
-	case len(s.MIG) > 0:
-		line, what = s.MIG[0].Line, "sharing.mig: MIG"
-	case c.Flags.GDS:
-		what = "gdsEnabled"
-	case c.Flags.MOFED:
-		what = "mofedEnabled"
-	case c.Flags.GDRCopy:
-		what = "gdrcopyEnabled"
-	case len(c.IMEX.ChannelIDs) > 0:
-		what = "imex.channelIDs"
-	case !slices.Contains([]string{"auto", "nvml"}, c.Flags.Discovery):
-		what = "deviceDiscoveryStrategy: " + c.Flags.Discovery
-	default:
-		return nil
+	return nil
+}
+
+// ignored names the settings that have no effect.
+func (c Config) ignored() (notes []string) {
+	gfd := c.Flags.GFD
+	for key, set := range map[string]bool{
+		"gfd.oneshot": gfd.Oneshot, "gfd.sleepInterval": gfd.SleepInterval != "", "gfd.outputFile": gfd.OutputFile != "",
+		"useNodeFeatureAPI": !c.Flags.UseNodeFeatureAPI,
+	} {
+		if set {
+			notes = append(notes, "flags."+key+" has no effect: gpufrac puts labels straight on the Node, whenever they change")
+		}
 	}
-	if line > 0 {
-		what = fmt.Sprintf("line %d: %s", line, what)
-	}
-	return fmt.Errorf("%s is not supported by this version of the daemon", what)
+	slices.Sort(notes)
+	return notes
 }

@@ -100,21 +100,10 @@ func TestAMistakeIsNamedWithItsLine(t *testing.T) {
 	}
 }
 
-func TestWhatTheDaemonCannotDoIsRefusedByName(t *testing.T) {
-	for config, want := range map[string]string{
-		clean: "<nil>",
-		"sharing: {mps: {resources: [{name: gpu, replicas: 2}]}}": "sharing.mps",
-		"sharing: {fractions: {backend: mps}}":                    "backend: mps",
-		"sharing: {mig: [{devices: all, layout: onDemand}]}":      "sharing.mig",
-		"flags: {mofedEnabled: true}":                             "mofedEnabled",
-		"imex: {channelIDs: [0]}":                                 "imex.channelIDs",
-	} {
-		c, err := ParseConfig([]byte(config))
-		if err != nil {
-			t.Fatal(err)
-		}
-		wantTexts(t, c.Unsupported(), want)
-	}
+func TestWhatCannotBeHonouredSaysSo(t *testing.T) {
+	c, err := ParseConfig([]byte("flags: {deviceDiscoveryStrategy: tegra, gfd: {oneshot: true, outputFile: /a}}"))
+	plan, failure := NewPlan(c, nil)
+	wantTexts(t, []any{err, failure, c.Unsupported(), plan.Warnings}, "<nil> <nil>", "tegra is not supported", "gfd.oneshot has no effect", "gfd.outputFile has no effect")
 }
 
 func TestWhatAConfigAdvertises(t *testing.T) {
@@ -170,4 +159,11 @@ func TestWhichProfileANodeFollows(t *testing.T) {
 			t.Errorf("%+v: got %q", c, got)
 		}
 	}
+}
+
+func TestAnNVIDIAFileThatMeansMoreHereWarnsAndGetsDefaults(t *testing.T) {
+	const config = "sharing: {mps: {resources: [{name: gpu, devices: 1, replicas: 2, rename: half}]}}"
+	c, _ := ParseConfig([]byte(config))
+	plan := nodeOf(t, "2xt4", config).Plan
+	wantTexts(t, []any{c.Flags.MPSRoot, plan.Offers, plan.Warnings}, "/run/nvidia/mps [2 mps replicas of 7.3 GiB whole]", "NVIDIA's plugin ignores them")
 }

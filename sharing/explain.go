@@ -29,7 +29,7 @@ func (n Node) impossible(d Demand) string {
 		barred: func(Offer, Claim) string { return "" },
 		rank:   func(o Offer, l Ledger) float64 { return float64(l.free(o.GPU)) },
 	}
-	if len(n.Plan.Offers) == 0 || empty.place(d) != nil {
+	if len(n.Plan.Offers) == 0 || n.Plan.unsettled() || empty.place(d) != nil {
 		return ""
 	}
 	for _, c := range d.Claims {
@@ -38,10 +38,12 @@ func (n Node) impossible(d Demand) string {
 		}
 		offers := n.Plan.candidates(c)
 		switch {
-		case !isTicket(c.Resource):
-			return c.describe() + ", but the GPU that the kubelet chose is gone from this node; delete the pod"
+		case c.tickets() == 0:
+			return c.describe() + ", but the device that the kubelet chose is gone from this node; delete the pod"
 		case len(offers) == 0:
 			return c.describe() + ", which this node no longer offers; delete the pod or restore the config"
+		case !isTicket(c.Resource):
+			return c.describe() + ", which is more than this node's GPUs can hold at once"
 		case c.Resource == MemoryGiB:
 			largest := slices.MaxFunc(offers, func(a, b Offer) int { return a.ticketCount(MemoryGiB) - b.ticketCount(MemoryGiB) })
 			return fmt.Sprintf("%s, but the largest GPU here has room for %d; lower the request", c.describe(), largest.ticketCount(MemoryGiB))
@@ -50,6 +52,11 @@ func (n Node) impossible(d Demand) string {
 		}
 	}
 	return d.describe() + ", which would not fit together even on empty GPUs; lower the requests or split the pod"
+}
+
+// unsettled reports whether instances are about to appear.
+func (p Plan) unsettled() bool {
+	return slices.ContainsFunc(p.Offers, func(o Offer) bool { return o.pending && o.split })
 }
 
 // explain says what is free and what is in the way of a pod that does not fit now.
@@ -68,6 +75,9 @@ func (p placer) explain(d Demand) string {
 			note = p.describeRoom(o)
 		}
 		notes = append(notes, fmt.Sprintf("GPU %d %s", o.Index, note))
+	}
+	if notes == nil {
+		notes = []string{"the MIG instances are yet to be made"}
 	}
 	return fmt.Sprintf("%s, but %s. It starts by itself when there is room", d.describe(), strings.Join(abridge(notes, 8), "; "))
 }
@@ -90,6 +100,18 @@ func (p placer) describeRoom(o Offer) string {
 	if holders == nil {
 		return "is empty"
 	}
+	if o.split {
+		counts := map[string]int{}
+		for _, s := range partition(append(p.Ledger.slots(o.UUID), p.Status[o.UUID].Foreign...)).Slots {
+			counts[s.Profile]++
+		}
+		if len(counts) > 0 {
+			return fmt.Sprintf("has no place for it beside %s, held by %s", describeCounts(counts), strings.Join(holders, ", "))
+		}
+	}
+	if o.mps != nil && p.Status[o.UUID].MPSOneUser {
+		holders[len(holders)-1] += ", and its MPS serves one UID at a time"
+	}
 	// The small addend keeps 39.9999% from reading as 39%.
 	return fmt.Sprintf("has %d%% (%s) free, beside %s", int(room*100+1e-6), Size(int64(room*float64(o.Memory))), strings.Join(holders, ", "))
 }
@@ -107,7 +129,10 @@ func (p Plan) candidates(c Claim) []Offer {
 
 // serves reports whether c could lie on this GPU.
 func (o Offer) serves(c Claim) bool {
-	return slices.Contains(o.tickets, c.Resource) || slices.ContainsFunc(c.IDs, func(id string) bool { return GPUOf(id) == o.UUID })
+	return c.tickets() > 0 && o.ticketCount(c.Resource) > 0 || slices.ContainsFunc(c.IDs, func(id string) bool {
+		_, names := Plan{Offers: []Offer{o}}.unit(id)
+		return names
+	})
 }
 
 func (c Claim) describe() string {

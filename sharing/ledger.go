@@ -3,7 +3,6 @@ package sharing
 import (
 	"math"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -29,6 +28,10 @@ type Claim struct {
 	// Nonce names the CDI device that the container cannot start without.
 	// It is empty if the container got its GPUs at Allocate, from any plugin.
 	Nonce string
+	// Foreign lists the CDI devices that another plugin's reply names.
+	Foreign []string
+	// User is the UID that the pod's spec has the container run as; 0 if it names none.
+	User int64
 }
 
 // A Demand is all the claims of one pod.
@@ -51,15 +54,17 @@ type Kind string
 const (
 	Whole    Kind = "whole"    // alone on the GPU
 	Capped   Kind = "capped"   // up to a number of bytes
-	Uncapped Kind = "uncapped" // among other uncapped replicas
+	Uncapped Kind = "uncapped" // among other uncapped replicas, of the GPU or of an instance
+	Isolated Kind = "isolated" // alone in MIG instances
 )
 
 // A Grant is a container's part of one GPU.
 type Grant struct {
 	GPU   string  `json:"gpu"`
 	Kind  Kind    `json:"kind"`
-	Bytes int64   `json:"bytes,omitempty"` // the cap, or the size of a whole GPU
+	Bytes int64   `json:"bytes,omitempty"` // the cap, or the size of a whole GPU or of the instances
 	Share float64 `json:"share"`           // of the GPU, from 0 to 1
+	Slots []Slot  `json:"slots,omitempty"` // its MIG instances
 }
 
 // A Binding is a claim that has been placed. Its JSON form is stored on the node.
@@ -75,6 +80,14 @@ type Binding struct {
 	Reuses []string `json:"reuses,omitempty"`
 	// Interposed says that the container gets the interposer, if that works on this node.
 	Interposed bool `json:"interposed,omitempty"`
+	// MPS lists the GPUs of the control daemon whose client it is, and User is the UID that it is taken to have there.
+	MPS  []string `json:"mps,omitempty"`
+	User int64    `json:"user,omitempty"`
+}
+
+// reuses reports whether other is a container of the same pod that never runs beside b.
+func (b Binding) reuses(other Binding) bool {
+	return b.Pod.UID == other.Pod.UID && slices.Contains(b.Reuses, other.Container)
 }
 
 // Grant returns b's part of a GPU.
@@ -156,13 +169,8 @@ func (d Demand) binding(c Claim) Binding {
 	return b
 }
 
+// isTicket reports whether a resource is counted in parts of any one GPU.
 func isTicket(resource string) bool { return resource == Fraction || resource == MemoryGiB }
-
-// GPUOf returns the UUID in a whole GPU's or a replica's id.
-func GPUOf(id string) string {
-	uuid, _, _ := strings.Cut(id, replicaMark)
-	return uuid
-}
 
 func setOf(items []string) map[string]bool {
 	set := make(map[string]bool, len(items))

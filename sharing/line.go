@@ -82,6 +82,11 @@ func (n Node) enrol() (Ledger, []Demand) {
 			at := slices.IndexFunc(ledger, func(b Binding) bool {
 				return b.Pod.UID == d.Pod.UID && b.Container == c.Container && b.Resource == c.Resource
 			})
+			var grants []Grant
+			var known bool
+			if c.Nonce == "" && c.tickets() == 0 {
+				grants, known = n.Plan.pinned(c)
+			}
 			switch {
 			case at >= 0:
 				// A kubelet that lost its checkpoint allocates again. The container keeps its GPU.
@@ -89,12 +94,12 @@ func (n Node) enrol() (Ledger, []Demand) {
 				if d.Pod.Name != "" {
 					ledger[at].Pod = d.Pod
 				}
-				if ledger[at].Nonce == "" {
-					ledger[at].Reuses = d.binding(c).Reuses
+				if ledger[at].Nonce == "" && known { // it may have been entered before the driver was open
+					ledger[at].Reuses, ledger[at].Grants = d.binding(c).Reuses, grants
 				}
-			case c.Nonce == "" && !isTicket(c.Resource):
+			case grants != nil:
 				b := d.binding(c)
-				b.Grants = n.Plan.pinned(c)
+				b.Grants = grants
 				ledger = append(ledger, b)
 			default:
 				rest.Claims = append(rest.Claims, c)
@@ -116,10 +121,7 @@ func (n Node) placer(reserved map[string]Pod, named map[string]bool) placer {
 			if pod, ok := reserved[o.UUID]; ok {
 				return fmt.Sprintf("is kept for %s, which is ahead in line", pod)
 			}
-			if isTicket(c.Resource) && n.Draining(o) {
-				return "is draining for a config change"
-			}
-			return n.closed(o.UUID)
+			return n.closed(o, c)
 		},
 		rank: func(o Offer, l Ledger) float64 {
 			rank := n.room(o, l)
@@ -147,7 +149,9 @@ func (p placer) nearest(d Demand) []string {
 	var gpus []string
 	for _, b := range p.place(d) {
 		for _, g := range b.Grants {
-			gpus = append(gpus, g.GPU)
+			if g.Slots == nil || g.Slots[0].UUID == "" { // nobody else wants an instance that stands
+				gpus = append(gpus, g.GPU)
+			}
 		}
 	}
 	return gpus
@@ -158,7 +162,7 @@ func (d Demand) wholeGPUs() []string {
 	var gpus []string
 	for _, c := range d.Claims {
 		if !isTicket(c.Resource) {
-			gpus = append(gpus, filter(c.IDs, func(id string) bool { return GPUOf(id) == id })...)
+			gpus = append(gpus, filter(c.IDs, func(id string) bool { return NamesHardware(id) && !isReplica(id) && !isInstance(id) })...)
 		}
 	}
 	return gpus

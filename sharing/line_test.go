@@ -91,7 +91,7 @@ func TestHeldIDsStayAdvertised(t *testing.T) {
 func TestWhichReplicasArePreferred(t *testing.T) {
 	for policy, want := range map[string][]int{"distributed": {0, 2}, "packed": {0, 1}} {
 		n := nodeOf(t, "3xt4", clean+"flags: {plugin: {sharedDevicesAllocationPolicy: "+policy+"}}")
-		free := slices.Concat(n.Plan.Offers[0].ids(), n.Plan.Offers[1].ids()[1:], n.Plan.Offers[2].ids())
+		free := slices.Concat(n.Plan.Offers[0].ids(uuidOf(0)), n.Plan.Offers[1].ids(uuidOf(1))[1:], n.Plan.Offers[2].ids(uuidOf(2)))
 		var got []int
 		for _, id := range n.Prefer("nvidia.com/gpu.shared", free, nil, 2) {
 			got = append(got, indexOf(id))
@@ -104,6 +104,6 @@ func TestWhichReplicasArePreferred(t *testing.T) {
 
 func TestOnlyOneReplicaIfTheConfigSaysSo(t *testing.T) {
 	n := nodeOf(t, "t4", "sharing: {timeSlicing: {failRequestsGreaterThanOne: true, resources: [{name: gpu, replicas: 2}]}}")
-	_, err := n.Allocate(wholeGPU, n.Plan.Offers[0].ids())
+	_, err := n.Allocate(wholeGPU, n.Plan.Offers[0].ids(uuidOf(0)))
 	wantTexts(t, err, "failRequestsGreaterThanOne")
 }

@@ -17,16 +17,29 @@ type Node struct {
 // Status is the present condition of a GPU.
 type Status struct {
 	Fault     string // why it is unhealthy
+	Mending   bool   // it is unhealthy, and due for its check
 	Unsampled bool   // nothing is known about its processes yet
 	Unclaimed int64  // bytes held by processes that have no binding on it
+	Foreign   []Slot // the instances that those are in
+	Busy      bool   // it has processes
+
+	MPSDown    string // why its control daemon takes no client
+	MPSOneUser bool   // that daemon serves one UID at a time
 }
 
 // Draining reports whether the GPU has tenants that its offer would not admit.
 // It then takes no new ones, so that it gets to its new mode.
 func (n Node) Draining(o Offer) bool {
+	if o.pending {
+		return !o.grows() && (n.Status[o.UUID].Busy || len(n.Ledger.On(o.UUID)) > 0)
+	}
 	return slices.ContainsFunc(n.Ledger.On(o.UUID), func(b Binding) bool {
 		grant, _ := b.Grant(o.UUID)
 		switch {
+		case grant.Slots != nil:
+			return slices.ContainsFunc(grant.Slots, func(s Slot) bool { return !o.admits(b.Resource, grant.Kind, s) })
+		case grant.Kind != Whole && !slices.Equal(b.MPS, o.mps):
+			return true
 		case isTicket(b.Resource):
 			// Tickets of either kind and whole GPUs all go through the ledger.
 			return o.tickets == nil
@@ -38,13 +51,34 @@ func (n Node) Draining(o Offer) bool {
 	})
 }
 
-// closed says why a GPU takes no container now, or "" if it does.
-func (n Node) closed(uuid string) string {
-	switch status := n.Status[uuid]; {
+// admits reports whether the offer would give out an instance in that way.
+func (o Offer) admits(resource string, kind Kind, s Slot) bool {
+	if s.UUID == "" {
+		return o.onDemand != nil
+	}
+	// One that has been destroyed under its tenant is in nobody's way.
+	_, stands := o.Instance(s)
+	return !stands || slices.ContainsFunc(o.parts, func(p part) bool {
+		return p.UUID == s.UUID && p.resource() == resource && (kind == Isolated) == (p.whole != "")
+	})
+}
+
+// offering reports whether the GPU's ids and tickets are advertised.
+func (n Node) offering(o Offer) bool { return !o.pending && !n.Draining(o) }
+
+// closed says why a GPU does not take a claim now, or "" if it does.
+func (n Node) closed(o Offer, c Claim) string {
+	switch status := n.Status[o.UUID]; {
 	case status.Fault != "":
 		return "is unhealthy: " + status.Fault
 	case status.Unsampled:
 		return "has not answered the driver's first query yet"
+	case c.tickets() > 0 && n.Draining(o):
+		return "is draining for a config change"
+	case c.tickets() > 0 && o.pending:
+		return "is having its MIG mode changed"
+	case o.mps != nil && !c.whole() && status.MPSDown != "" && n.Ledger.allOf(o.mps):
+		return "takes no client while MPS is down: " + status.MPSDown
 	}
 	return ""
 }
@@ -52,17 +86,18 @@ func (n Node) closed(uuid string) string {
 // Allocate decides how a container gets ids of a resource. With late true it
 // gets a nonce and waits for its binding, whatever the device-list strategy.
 func (n Node) Allocate(resource string, ids []string) (late bool, err error) {
-	if isTicket(resource) {
-		return true, nil
-	}
 	for _, id := range ids {
-		o, known := n.Plan.offer(GPUOf(id))
-		if o.replicas.onlyOne && o.replicas.resource == resource && len(ids) > 1 {
+		if !NamesHardware(id) {
+			return true, nil
+		}
+		u, known := n.Plan.unit(id)
+		if u.replicas.onlyOne && u.replicas.resource == resource && len(ids) > 1 {
 			return false, fmt.Errorf("the container asks for %d of %s, but failRequestsGreaterThanOne allows only 1", len(ids), resource)
 		}
-		late = late || !known || o.tickets != nil || o.replicas.memory > 0 || n.Draining(o) ||
-			resource != o.whole && resource != o.replicas.resource || (id == o.UUID) != (o.whole != "") ||
-			slices.ContainsFunc(n.Ledger.On(o.UUID), func(b Binding) bool { return b.Resource != resource })
+		o := u.Offer
+		late = late || !known || o.tickets != nil || o.mps != nil || u.replicas.memory > 0 || !n.offering(o) ||
+			resource != u.resource() || isReplica(id) == (u.whole != "") ||
+			u.instance == nil && slices.ContainsFunc(n.Ledger.On(o.UUID), func(b Binding) bool { return b.Resource != resource })
 	}
 	return late, nil
 }

@@ -2,8 +2,8 @@ package sharing
 
 import (
 	"cmp"
+	"iter"
 	"slices"
-	"strings"
 )
 
 // unclaimedSlack is the memory of unknown processes that is overlooked. A
@@ -27,10 +27,8 @@ type placer struct {
 func (p placer) place(d Demand) []Binding {
 	claims := slices.Clone(d.Claims)
 	slices.SortStableFunc(claims, func(a, b Claim) int {
-		if isTicket(a.Resource) != isTicket(b.Resource) {
-			return map[bool]int{true: 1, false: -1}[isTicket(a.Resource)] // what has no choice goes first
-		}
-		return len(b.IDs) - len(a.IDs)
+		// What has no choice goes first, then what is largest.
+		return cmp.Or(min(1, a.tickets())-min(1, b.tickets()), p.Plan.profileSize(b)-p.Plan.profileSize(a), len(b.IDs)-len(a.IDs))
 	})
 	return p.search(d, claims, nil)
 }
@@ -40,12 +38,19 @@ func (p *placer) search(d Demand, claims []Claim, placed []Binding) []Binding {
 		return placed
 	}
 	b := d.binding(claims[0])
-	for _, grants := range p.options(claims[0], b, slices.Concat(p.Ledger, placed)) {
+	b.User = claims[0].User
+	for grants := range p.options(claims[0], b, slices.Concat(p.Ledger, placed)) {
 		if p.steps++; p.steps > searchSteps {
 			return nil
 		}
+		b := b
 		b.Grants = grants
 		b.Interposed = d.Interpose && !slices.ContainsFunc(grants, func(g Grant) bool { return g.Kind != Capped })
+		if o := p.Plan.offer(grants[0].GPU); o.mps != nil && grants[0].Kind != Whole {
+			b.MPS = o.mps
+		} else {
+			b.User = 0
+		}
 		if all := p.search(d, claims[1:], append(slices.Clip(placed), b)); all != nil {
 			return all
 		}
@@ -53,25 +58,39 @@ func (p *placer) search(d Demand, claims []Claim, placed []Binding) []Binding {
 	return nil
 }
 
-// options lists the ways to grant c on top of l, best first.
-func (p *placer) options(c Claim, b Binding, l Ledger) [][]Grant {
-	if !isTicket(c.Resource) {
-		grants := p.Plan.pinned(c)
-		for _, g := range grants {
-			if o, known := p.Plan.offer(g.GPU); !known || p.barred(o, c) != "" || !p.fits(o, l, b, g) {
-				return nil
-			}
-		}
-		return [][]Grant{grants}
+// options yields the ways to grant c on top of l, best first.
+func (p *placer) options(c Claim, b Binding, l Ledger) iter.Seq[[]Grant] {
+	if isTicket(c.Resource) {
+		return slices.Values(p.ticketOptions(c, b, l))
 	}
+	grants, known := p.Plan.pinned(c)
+	for _, g := range grants {
+		o := p.Plan.offer(g.GPU)
+		known = known && p.barred(o, c) == "" && p.fits(o, l, b, g) && (g.Slots != nil || !o.split || !o.MIG)
+	}
+	switch {
+	case !known:
+		return slices.Values([][]Grant{})
+	case c.tickets() > 0:
+		return p.carve(c, b, l, grants, c.tickets())
+	}
+	return slices.Values([][]Grant{grants})
+}
 
-	offers := filter(p.Plan.Offers, func(o Offer) bool {
-		return slices.Contains(o.tickets, c.Resource) && p.barred(o, c) == "" && p.fits(o, l, b, o.ticketGrant(c))
-	})
-	// A GPU that the pod already has comes first, so that its containers reuse each other's room.
-	elsewhere := func(o Offer) int { return 1 - min(1, len(l.On(o.UUID).Of(b.Pod.UID))) }
+// ranked returns the offers that suit, best first. A GPU that the pod already
+// has comes first, so that its containers reuse each other's room.
+func (p *placer) ranked(pod Pod, l Ledger, suits func(Offer) bool) []Offer {
+	elsewhere := func(o Offer) int { return 1 - min(1, len(l.On(o.UUID).Of(pod.UID))) }
+	offers := filter(p.Plan.Offers, suits)
 	slices.SortStableFunc(offers, func(a, b Offer) int {
 		return cmp.Or(elsewhere(a)-elsewhere(b), cmp.Compare(p.rank(a, l), p.rank(b, l)))
+	})
+	return offers
+}
+
+func (p *placer) ticketOptions(c Claim, b Binding, l Ledger) [][]Grant {
+	offers := p.ranked(b.Pod, l, func(o Offer) bool {
+		return slices.Contains(o.tickets, c.Resource) && p.barred(o, c) == "" && p.fits(o, l, b, o.ticketGrant(c))
 	})
 	var options [][]Grant
 	var uuids []string
@@ -101,8 +120,14 @@ func (p *placer) options(c Claim, b Binding, l Ledger) [][]Grant {
 // fits reports whether b can have g on top of l.
 func (n Node) fits(o Offer, l Ledger, b Binding, g Grant) bool {
 	tenants := l.On(o.UUID)
+	if g.Slots != nil {
+		return slotsFit(tenants, b, g)
+	}
+	if !n.mpsFits(o, l, b, g) {
+		return false
+	}
 	for _, tenant := range tenants {
-		if theirs, _ := tenant.Grant(o.UUID); (theirs.Kind == Uncapped) != (g.Kind == Uncapped) {
+		if theirs, _ := tenant.Grant(o.UUID); theirs.Slots != nil || (theirs.Kind == Uncapped) != (g.Kind == Uncapped) {
 			return false
 		}
 	}
@@ -143,25 +168,53 @@ func (o Offer) ticketGrant(c Claim) Grant {
 	}
 }
 
-// pinned returns the grants for a claim whose ids name their GPUs. Replicas are
-// capped only if the container has to wait for its binding.
-func (p Plan) pinned(c Claim) []Grant {
+// tickets counts the ids that name no hardware.
+func (c Claim) tickets() int {
+	if isTicket(c.Resource) {
+		return len(c.IDs)
+	}
+	return len(c.IDs) - len(filter(c.IDs, NamesHardware))
+}
+
+// whole reports whether c is for GPUs with no other tenant.
+func (c Claim) whole() bool {
+	return c.Resource == Fraction && len(c.IDs) >= 100 || c.tickets() == 0 && !isReplica(c.IDs[0]) && !isInstance(c.IDs[0])
+}
+
+// profileSize orders claims for instances that are made on demand.
+func (p Plan) profileSize(c Claim) (size int) {
+	for _, o := range p.Offers {
+		size = max(size, o.onDemand[c.Resource].Size+o.onDemand[c.Resource].Slices)
+	}
+	return size
+}
+
+// pinned returns the grants for those of a claim's ids that name hardware, and whether the node has it all.
+// A GPU that it lacks is still granted. Replicas are capped only if the container has to wait for its binding.
+func (p Plan) pinned(c Claim) (grants []Grant, known bool) {
 	counts := map[string]int{}
-	for _, id := range c.IDs {
-		counts[GPUOf(id)]++
+	for _, id := range filter(c.IDs, NamesHardware) {
+		counts[UUIDOf(id)]++
 	}
-	var grants []Grant
+	known = true
 	for _, uuid := range sortedKeys(counts) {
-		o, _ := p.offer(uuid)
-		count := counts[uuid]
-		g := Grant{GPU: uuid, Kind: Uncapped, Share: float64(count) / float64(max(o.replicas.count, count))}
-		switch {
-		case !strings.Contains(c.IDs[0], replicaMark):
+		u, found := p.unit(uuid)
+		count, o := counts[uuid], u.Offer
+		g := Grant{GPU: uuid, Kind: Uncapped, Share: float64(count) / float64(max(u.replicas.count, count))}
+		switch known = known && found; {
+		case isInstance(uuid) && !found:
+			continue
+		case isInstance(uuid):
+			g.GPU, g.Slots, g.Share = o.UUID, []Slot{u.instance.Slot}, g.Share*o.share(u.instance.Shape)
+			if !isReplica(c.IDs[0]) {
+				g.Kind, g.Bytes = Isolated, u.instance.Shape.Memory
+			}
+		case !isReplica(c.IDs[0]):
 			g.Kind, g.Bytes = Whole, o.Memory
-		case o.replicas.memory > 0 && c.Nonce != "":
-			g.Kind, g.Bytes = Capped, min(o.replicas.memory*int64(count), o.Memory)
+		case u.replicas.memory > 0 && c.Nonce != "":
+			g.Kind, g.Bytes = Capped, min(u.replicas.memory*int64(count), o.Memory)
 		}
-		grants = append(grants, g)
+		grants = merge(grants, g)
 	}
-	return grants
+	return grants, known
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // Prefer picks size of the available ids for a container, starting from those it must have.
@@ -15,10 +16,10 @@ func (n Node) Prefer(resource string, available, must []string, size int) []stri
 	switch {
 	case count == 0:
 		others = nil
-	case isTicket(resource):
-		others = others[:count]
-	case GPUOf(others[0]) != others[0]:
+	case isReplica(others[0]):
 		others = n.preferReplicas(others, must, count)
+	case isTicket(resource) || slices.ContainsFunc(others, func(id string) bool { return !strings.HasPrefix(id, "GPU-") }):
+		others = others[:count] // instances that stand sort before tickets
 	default:
 		others = n.preferWhole(others, must, count)
 	}
@@ -27,7 +28,7 @@ func (n Node) Prefer(resource string, available, must []string, size int) []stri
 
 // preferWhole picks idle GPUs that are close together or, failing that, those nearest to idle.
 func (n Node) preferWhole(ids, must []string, count int) []string {
-	index := func(id string) int { o, _ := n.Plan.offer(id); return o.Index }
+	index := func(id string) int { o := n.Plan.offer(id); return o.Index }
 	// Fractions fill GPUs from the lowest index, so starting from the highest
 	// keeps clear of one that is being bound at this moment.
 	slices.SortStableFunc(ids, func(a, b string) int {
@@ -43,14 +44,14 @@ func (n Node) preferWhole(ids, must []string, count int) []string {
 func (n Node) preferReplicas(ids, must []string, count int) []string {
 	free, mine := map[string][]string{}, map[string]int{}
 	for _, id := range ids {
-		free[GPUOf(id)] = append(free[GPUOf(id)], id)
+		free[UUIDOf(id)] = append(free[UUIDOf(id)], id)
 	}
 	for _, id := range must {
-		mine[GPUOf(id)]++
+		mine[UUIDOf(id)]++
 	}
 	use := func(uuid string) float64 {
-		o, _ := n.Plan.offer(uuid)
-		used := 1 - float64(len(free[uuid]))/float64(max(o.replicas.count, 1))
+		u, _ := n.Plan.unit(uuid)
+		used := 1 - float64(len(free[uuid]))/float64(max(u.replicas.count, 1))
 		if n.Plan.packReplicas {
 			return -used
 		}
@@ -76,7 +77,7 @@ func (n Node) preferReplicas(ids, must []string, count int) []string {
 // the earliest.
 func (p Plan) closest(candidates, fixed []string, count int) []string {
 	links := func(from string, to []string) (sum int) {
-		o, _ := p.offer(from)
+		o := p.offer(from)
 		for _, uuid := range to {
 			sum += o.Closeness[uuid]
 		}

@@ -19,7 +19,7 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
-const modelGPUs = "2xt4,a10"
+const modelGPUs = "2xa30,a10"
 
 var modelConfigs = []string{
 	"",
@@ -29,11 +29,19 @@ var modelConfigs = []string{
 	"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2, memory: equal}]}}",
 	"sharing: {timeSlicing: {resources: [{name: gpu, replicas: 4, memory: equal}]}}",
 	"sharing: {fractions: {}, timeSlicing: {resources: [{name: gpu, devices: [1], replicas: 4, rename: part, memory: 2Gi}]}}",
+	"sharing: {fractions: {backend: mps, offer: [fraction, whole]}}",
+	"sharing: {mps: {failRequestsGreaterThanOne: false, resources: [{name: gpu, replicas: 3}]}}",
+	"sharing: {fractions: {}, mig: [{devices: all, layout: onDemand}]}",
+	"sharing: {mig: [{devices: [0], layout: {2g.12gb: 1, 1g.6gb: 2}}, {devices: [1], layout: onDemand}]}",
+	"sharing: {mig: [{devices: all, layout: {1g.6gb: 4}}], timeSlicing: {resources: [{name: mig-1g.6gb, replicas: 2}]}}",
+	"sharing: {fractions: {}, mig: [{devices: all, layout: off}]}",
 }
 
 // A model is a kubelet that drives a Node, and keeps its own account of what can run together.
 type model struct {
 	Node
+	gpus    []GPU
+	config  string
 	envvar  bool
 	created int
 	over    map[string]time.Time
@@ -43,10 +51,38 @@ type model struct {
 }
 
 func (m *model) configure(t *rapid.T) {
-	var err error
-	if m.Plan, err = planOf(modelGPUs, rapid.SampledFrom(modelConfigs).Draw(t, "config")); err != nil {
-		t.Fatal(err)
+	m.config = rapid.SampledFrom(modelConfigs).Draw(t, "config")
+	m.replan()
+}
+
+// replan takes what suits of a config, as the daemon does with one that the GPUs have changed under.
+func (m *model) replan() {
+	c, _ := ParseConfig([]byte(m.config))
+	m.Plan, _ = NewPlan(c, slices.Clone(m.gpus))
+}
+
+// partition is the driver. It fails the test if it is asked to take away what a tenant has.
+func (m *model) partition(t *rapid.T) {
+	for _, o := range m.Plan.Offers {
+		wish, gpu := m.Partition(o), &m.gpus[o.Index]
+		if wish == nil {
+			continue
+		}
+		lost := func(s Slot) bool { return !slices.ContainsFunc(wish.Slots, s.Is) }
+		if wish.On != gpu.MIG && m.Ledger.On(o.UUID) != nil || slices.ContainsFunc(m.Ledger.slots(o.UUID), lost) {
+			t.Fatalf("GPU %d is to become %+v under %+v", o.Index, wish, m.Ledger.On(o.UUID))
+		}
+		gpu.MIG, gpu.Instances = wish.On, nil
+		for i, slot := range wish.Slots {
+			if slices.ContainsFunc(wish.Slots[:i], slot.clashes) {
+				t.Fatalf("instances overlap: %+v", wish.Slots)
+			}
+			shape, _ := gpu.profile(slot.Profile)
+			slot.UUID = fmt.Sprint("MIG-", o.Index, "-", slot.Start) // the same for any profile
+			gpu.Instances = append(gpu.Instances, Instance{slot, i, shape})
+		}
 	}
+	m.replan()
 }
 
 func (m *model) admit(t *rapid.T) {
@@ -147,7 +183,7 @@ func (m *model) check(t *rapid.T) {
 		}
 	}
 	lists := m.Advertise()
-	for _, resource := range []string{Fraction, MemoryGiB, wholeGPU, domain + "part"} {
+	for _, resource := range []string{Fraction, MemoryGiB, wholeGPU, domain + "part", domain + "mig-1g.6gb", domain + "mig-2g.12gb"} {
 		missing := m.held(resource)
 		for _, device := range lists[resource] {
 			if device.Healthy {
@@ -158,7 +194,8 @@ func (m *model) check(t *rapid.T) {
 			t.Fatalf("held ids of %s are not advertised: %v", resource, missing)
 		}
 	}
-	if len(m.Ledger) == 0 && slices.ContainsFunc(m.waiters, func(w Waiter) bool { return !w.Never }) {
+	pending := slices.ContainsFunc(m.Plan.Offers, func(o Offer) bool { return o.pending })
+	if len(m.Ledger) == 0 && !pending && len(m.Plan.Offers) > 0 && slices.ContainsFunc(m.waiters, func(w Waiter) bool { return !w.Never }) {
 		t.Fatalf("pods wait on an empty node: %+v", m.waiters)
 	}
 }
@@ -167,11 +204,19 @@ func (m *model) check(t *rapid.T) {
 func (m *model) checkRoom(t *rapid.T, o Offer) {
 	type phases struct{ init, main int64 }
 	pods, kinds := map[string]phases{}, map[Kind]bool{}
+	owners, worlds := map[int]string{}, map[string]bool{}
 	for _, b := range m.Ledger.On(o.UUID) {
 		g, _ := b.Grant(o.UUID)
 		if _, ended := m.over[b.Pod.UID]; ended && m.envvar && !isTicket(b.Resource) && g.Kind != Capped {
 			continue // without CDI, the kubelet alone decides when such ids are handed on
 		}
+		for _, slot := range g.Slots {
+			if owner, taken := owners[slot.Start]; taken && owner != b.Pod.UID && g.Kind == Isolated {
+				t.Fatalf("an instance of GPU %d has two tenants: %+v", o.Index, m.Ledger.On(o.UUID))
+			}
+			owners[slot.Start] = b.Pod.UID
+		}
+		worlds[fmt.Sprint(b.MPS, g.Slots != nil)] = true
 		p := pods[b.Pod.UID]
 		if m.inits[b.Pod.UID] && b.Container == "c0" {
 			p.init += g.Bytes
@@ -184,7 +229,7 @@ func (m *model) checkRoom(t *rapid.T, o Offer) {
 	for _, p := range pods {
 		total += max(p.init, p.main)
 	}
-	if total > o.Memory || len(pods) > 1 && (kinds[Whole] || kinds[Uncapped] && kinds[Capped]) {
+	if total > o.Memory || len(pods) > 1 && (len(worlds) > 1 || kinds[Whole] || kinds[Uncapped] && kinds[Capped]) {
 		t.Fatalf("GPU %d is overbooked: %+v", o.Index, m.Ledger.On(o.UUID))
 	}
 }
@@ -192,9 +237,11 @@ func (m *model) checkRoom(t *rapid.T, o Offer) {
 func TestTheLedgerHoldsItsInvariants(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		m := &model{envvar: rapid.Bool().Draw(t, "envvar"), over: map[string]time.Time{}, inits: map[string]bool{}, granted: map[string]Ledger{}}
+		m.gpus, _ = Models(modelGPUs)
 		m.configure(t)
 		t.Repeat(map[string]func(*rapid.T){
-			"admit": m.admit, "admit more": m.admit, "end": m.end, "sample": m.sample, "configure": m.configure, "restart": m.restart, "": m.check,
+			"admit": m.admit, "admit more": m.admit, "end": m.end, "sample": m.sample, "configure": m.configure, "restart": m.restart,
+			"partition": m.partition, "": m.check,
 		})
 	})
 }

@@ -19,6 +19,7 @@ type Process struct {
 	Owner       Owner
 	Memory      int64   // bytes; 0 if the driver cannot say
 	Utilization float64 // share of the GPU's time, from 0 to 1
+	Slot        Slot    // the MIG instance that it is in, if any
 }
 
 // Usage is what the processes of one owner take of one GPU.
@@ -28,6 +29,7 @@ type Usage struct {
 	PIDs        []int
 	Memory      int64
 	Utilization float64
+	Slots       []Slot // the MIG instances that they are in
 
 	// Binding is what entitles them to it, or nil if nothing does.
 	Binding *Binding
@@ -53,6 +55,9 @@ func (l Ledger) Attribute(gpu string, processes []Process, names map[string]stri
 		u := byOwner[p.Owner]
 		u.GPU, u.Owner, u.PIDs = gpu, p.Owner, append(u.PIDs, p.PID)
 		u.Memory, u.Utilization = u.Memory+p.Memory, min(1, u.Utilization+p.Utilization)
+		if p.Slot != (Slot{}) {
+			u.Slots = append(u.Slots, p.Slot)
+		}
 		byOwner[p.Owner] = u
 	}
 	usages := slices.SortedFunc(maps.Values(byOwner), func(a, b Usage) int { return a.PIDs[0] - b.PIDs[0] })

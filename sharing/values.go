@@ -107,23 +107,26 @@ func (m *replicaMemory) UnmarshalText(text []byte) error {
 	return nil
 }
 
-// A layout is the MIG instances of a GPU: made on demand, or a count of each profile.
+// A layout is the MIG instances of a GPU: made on demand, a count of each profile, or MIG turned off.
 type layout struct {
 	counts map[string]int // nil for onDemand
+	off    bool
 }
 
-var migProfile = regexp.MustCompile(`^\d+g\.\d+gb([-+.][a-z.]+)?$`)
+var migProfile = regexp.MustCompile(`^\d+g\.\d+gb([-.][a-z.]+)?$`)
 
 func (l *layout) UnmarshalYAML(node *yaml.Node) error {
-	if strings.EqualFold(node.Value, "onDemand") {
+	// Helm, which reads YAML 1.1, hands on off as false.
+	if l.off = strings.EqualFold(node.Value, "off") || node.Value == "false"; l.off || strings.EqualFold(node.Value, "onDemand") {
 		return nil
 	}
-	if node.Kind != yaml.MappingNode {
-		return errors.New("want onDemand, or counts by profile such as {3g.40gb: 2}")
+	if node.Kind != yaml.MappingNode || len(node.Content) == 0 {
+		return errors.New("want onDemand, off, or counts by profile such as {3g.40gb: 2}")
 	}
 	l.counts = map[string]int{}
 	for i := 0; i < len(node.Content); i += 2 {
 		profile := strings.ToLower(node.Content[i].Value)
+		profile = dotted(strings.TrimPrefix(strings.TrimPrefix(profile, domain), "mig-"))
 		count, err := strictyaml.Int(node.Content[i+1].Value)
 		switch {
 		case !migProfile.MatchString(profile):

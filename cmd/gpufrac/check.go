@@ -13,8 +13,6 @@ import (
 )
 
 func checkCommand() *cli.Command {
-	output := text(own, "output", "table", "table or json")
-	output.Aliases = []string{"o"}
 	return &cli.Command{
 		Name:      "check",
 		Usage:     "validate a config and print what a node would advertise",
@@ -27,7 +25,7 @@ Examples:
 		Flags: append([]cli.Flag{
 			text(own, "gpus", "", "the node to check for, such as 8xh100-80gb or 2xt4,a10"),
 			&cli.BoolFlag{Name: "config-map", Usage: "FILE is a ConfigMap manifest: check every profile", Sources: cli.EnvVars(own + "CHECK_CONFIG_MAP")},
-			output,
+			flagsNamed("output")[0],
 		}, newConfigFlags()...),
 		Action: runCheck,
 	}
@@ -37,11 +35,11 @@ func runCheck(_ context.Context, cmd *cli.Command) (err error) {
 	if cmd.NArg() != 1 {
 		return errors.New("name one file to check; see gpufrac check --help")
 	}
-	format := cmd.String("output")
-	if format != "table" && format != "json" {
-		return fmt.Errorf("--output: %q is not table or json", format)
+	asJSON, err := wantsJSON(cmd)
+	if err != nil {
+		return err
 	}
-	checker := check.Checker{Override: overrides(cmd), JSON: format == "json", Out: cmd.Root().Writer}
+	checker := check.Checker{Override: overrides(cmd), JSON: asJSON, Out: cmd.Root().Writer}
 	if description := cmd.String("gpus"); description != "" {
 		if checker.GPUs, err = sharing.Models(description); err != nil {
 			return fmt.Errorf("--gpus: %w", err)

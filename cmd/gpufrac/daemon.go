@@ -5,21 +5,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/urfave/cli/v3"
-	"k8s.io/klog/v2"
 
 	"gpufrac/internal/kube"
 	"gpufrac/internal/metrics"
 	"gpufrac/internal/node"
 	"gpufrac/internal/profile"
+	"gpufrac/sharing"
 )
 
 func daemonCommand() *cli.Command {
@@ -29,22 +29,21 @@ func daemonCommand() *cli.Command {
 		Description: `Examples:
    gpufrac daemon --node-name gpu-7 --config-map gpufrac/gpufrac
    gpufrac daemon --config-file /etc/gpufrac.yaml --driver-root /run/nvidia/driver`,
-		Flags: append([]cli.Flag{
-			text("", "node-name", "", "this node's name in Kubernetes"),
-			text("", "kubeconfig", "", "credentials for the API server (default: the pod's own)"),
+		Flags: slices.Concat(flagsNamed("node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "proc-root", "sys-root", "validations-dir", "log-level"), []cli.Flag{
 			text("", "config-file", "", "a config file to follow"),
 			text(own, "config-map", "", "a ConfigMap of profiles to follow, as `NAMESPACE/NAME`"),
 			text("", "default-config", "", "the key for nodes that have no label and no key of their own"),
 			text(own, "metrics-address", ":9400", "where to serve /metrics, /healthz and /readyz"),
-			text(own, "kubelet-root", "/var/lib/kubelet", "the kubelet's directory"),
-			text(own, "cdi-dir", "/var/run/cdi", "where the container runtime reads CDI specs"),
-			text(own, "state-dir", "/var/lib/gpufrac", "the daemon's own directory, at the same path as on the host"),
 			text(own, "run-dir", "/run/gpufrac", "for files that last until a reboot, at the same path as on the host"),
 			text(own, "interposer-dir", "", "the interposer's files (default: ../lib/gpufrac from this program)"),
-			text(own, "proc-root", "/proc", "the host's procfs"),
-			text(own, "sys-root", "/sys", "the host's sysfs"),
-			text(own, "log-level", "info", "debug, info, warn or error"),
-		}, newConfigFlags()...),
+			text(own, "mps-shm-dir", "/dev/shm/gpufrac-mps", "the host directory that gpufrac mps and its clients have as /dev/shm"),
+			&cli.BoolFlag{Name: "node-labels", Value: true, Usage: "keep the labels of GPU Feature Discovery", Sources: cli.EnvVars(own + "NODE_LABELS")},
+			text("", "kubelet-socket", "", "where to register (default: kubelet.sock under --kubelet-root)"),
+			text("", "cdi-feature-flags", "", "for NVIDIA's CDI generator, with commas"),
+			text("", "cdi-disable-hooks", "", "hooks to leave out of CDI specs, with commas, or all"),
+			text("DP_", "disable-healthchecks", "", "XIDs that are no fault, with commas; all turns off ECC and the driver's verdict too"),
+			text("DP_", "enable-healthchecks", "", "XIDs that are a fault in any case, with commas, or all"),
+		}, newConfigFlags()),
 		Action: runDaemon,
 	}
 }
@@ -53,13 +52,17 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 	if cmd.Args().Present() {
 		return fmt.Errorf("unexpected argument %q; a config goes in --config-file", cmd.Args().First())
 	}
-	var level slog.Level
-	if level.UnmarshalText([]byte(cmd.String("log-level"))) != nil {
-		return fmt.Errorf("--log-level: %q is not one of: debug, info, warn, error", cmd.String("log-level"))
+	if cmd.IsSet("kubelet-socket") && cmd.String("kubelet-socket") == "" {
+		return errors.New("--kubelet-socket is empty, but gpufrac cannot run without registering; leave it unset")
 	}
-	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
-	klog.SetSlogLogger(log)
-
+	log, err := logger(cmd)
+	if err != nil {
+		return err
+	}
+	health, malformed := sharing.ParseHealthPolicy(cmd.String("disable-healthchecks"), cmd.String("enable-healthchecks"))
+	for _, item := range malformed {
+		log.Warn("skipping an item of the health checks that is no XID", "item", item)
+	}
 	client, err := kube.Connect(cmd.String("kubeconfig"), cmd.String("node-name"), log)
 	if err != nil {
 		return err
@@ -75,7 +78,8 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 	daemon, err := node.New(node.Options{
 		RunDir: cmd.String("run-dir"), InterposerDir: cmp.Or(cmd.String("interposer-dir"), filepath.Join(self, "../../lib/gpufrac")),
 		KubeletRoot: cmd.String("kubelet-root"), CDIDir: cmd.String("cdi-dir"), StateDir: cmd.String("state-dir"),
-		ProcRoot: cmd.String("proc-root"), SysRoot: cmd.String("sys-root"),
+		KubeletSocket: cmd.String("kubelet-socket"), MPSShm: cmd.String("mps-shm-dir"), Host: host(cmd),
+		Health: health, SelfTest: []string{"/proc/self/exe", "selftest"}, Labels: cmd.Bool("node-labels"),
 		Config: source, Override: overrides(cmd), Kube: client, Log: log,
 	})
 	if err != nil {

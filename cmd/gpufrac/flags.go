@@ -1,11 +1,17 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"log/slog"
+	"os"
+	"slices"
 	"strings"
 
 	"github.com/urfave/cli/v3"
+	"k8s.io/klog/v2"
 
+	"gpufrac/nvml"
 	"gpufrac/sharing"
 )
 
@@ -27,13 +33,30 @@ var configFlags = []struct {
 	{names: "pass-device-specs", key: "flags.plugin.passDeviceSpecs", usage: "list device nodes in the Allocate reply", isBool: true},
 	{names: "cdi-annotation-prefix", key: "flags.plugin.cdiAnnotationPrefix", usage: "for the cdi-annotations strategy"},
 	{names: "shared-devices-allocation-policy", key: "flags.plugin.sharedDevicesAllocationPolicy", usage: "distributed or packed"},
+	{names: "mps-root", key: "flags.mpsRoot", usage: "MPS's directory, at the same path as on the host"},
+	{names: "gds-enabled", key: "flags.gdsEnabled", usage: "give containers GPUDirect Storage", isBool: true},
+	{names: "mofed-enabled", key: "flags.mofedEnabled", usage: "give containers the InfiniBand devices", isBool: true},
+	{names: "gdrcopy-enabled", key: "flags.gdrcopyEnabled", usage: "give containers GDRCopy", isBool: true},
+	{names: "imex-channel-ids", key: "imex.channelIDs", usage: "0 gives containers that IMEX channel"},
+	{names: "imex-required", key: "imex.required", usage: "offer nothing without that channel", isBool: true},
+	{names: "device-discovery-strategy", key: "flags.deviceDiscoveryStrategy", usage: "auto or nvml; the others are refused"},
+	{names: "no-timestamp", variables: "GFD_NO_TIMESTAMP", key: "flags.gfd.noTimestamp", usage: "leave out the label gfd.timestamp", isBool: true},
+	{names: "machine-type-file", variables: "GFD_MACHINE_TYPE_FILE", key: "flags.gfd.machineTypeFile", usage: "the text of the label gpu.machine"},
+	{names: "oneshot", variables: "GFD_ONESHOT", key: "flags.gfd.oneshot", usage: "has no effect", isBool: true},
+	{names: "sleep-interval", variables: "GFD_SLEEP_INTERVAL", key: "flags.gfd.sleepInterval", usage: "has no effect"},
+	{names: "output-file", variables: "GFD_OUTPUT_FILE", key: "flags.gfd.outputFile", usage: "has no effect"},
+	{names: "use-node-feature-api", variables: "GFD_USE_NODE_FEATURE_API USE_NODE_FEATURE_API", key: "flags.useNodeFeatureAPI", usage: "has no effect", isBool: true},
 }
 
-func newConfigFlags() []cli.Flag {
+// newConfigFlags returns those with the given names, or all.
+func newConfigFlags(only ...string) []cli.Flag {
 	const category = "Overrides of the config:"
 	var flags []cli.Flag
 	for _, f := range configFlags {
 		names, variables := strings.Fields(f.names), f.variables
+		if only != nil && !slices.Contains(only, names[0]) {
+			continue
+		}
 		if variables == "" {
 			variables = strings.ToUpper(strings.ReplaceAll(f.names, "-", "_"))
 		}
@@ -52,7 +75,10 @@ func overrides(cmd *cli.Command) func(*sharing.Config) error {
 	return func(config *sharing.Config) error {
 		for _, f := range configFlags {
 			name := strings.Fields(f.names)[0]
-			if value := fmt.Sprint(cmd.Value(name)); cmd.IsSet(name) && value != "" {
+			if !cmd.IsSet(name) {
+				continue
+			}
+			if value := fmt.Sprint(cmd.Value(name)); value != "" {
 				if err := config.Set(f.key, value); err != nil {
 					return fmt.Errorf("--%s: %w", name, err)
 				}
@@ -60,6 +86,63 @@ func overrides(cmd *cli.Command) func(*sharing.Config) error {
 		}
 		return nil
 	}
+}
+
+// configOfFlags returns the built-in config with those flags applied.
+func configOfFlags(cmd *cli.Command) (sharing.Config, error) {
+	config, err := sharing.ParseConfig(nil)
+	return config, cmp.Or(err, overrides(cmd)(&config))
+}
+
+// flagsNamed returns flags that several commands have.
+func flagsNamed(names ...string) []cli.Flag {
+	output := text(own, "output", "table", "table or json")
+	output.Aliases = []string{"o"}
+	return slices.DeleteFunc([]cli.Flag{
+		output,
+		text("", "node-name", "", "this node's name in Kubernetes"),
+		text("", "kubeconfig", "", "credentials for the API server (default: the pod's own)"),
+		text(own, "kubelet-root", "/var/lib/kubelet", "the kubelet's directory"),
+		text(own, "cdi-dir", "/var/run/cdi", "where the container runtime reads CDI specs"),
+		text(own, "state-dir", "/var/lib/gpufrac", "the daemon's own directory, at the same path as on the host"),
+		text(own, "proc-root", "/proc", "the host's procfs"),
+		text(own, "sys-root", "/sys", "the host's sysfs"),
+		text(own, "validations-dir", "", "wait for the GPU Operator's readiness files here, and take the driver's roots from them"),
+		text(own, "log-level", "info", "debug, info, warn or error"),
+	}, func(f cli.Flag) bool { return !slices.Contains(names, f.Names()[0]) })
+}
+
+// host reads those of its flags that the command has.
+func host(cmd *cli.Command) nvml.Host {
+	return nvml.Host{
+		Sys: cmd.String("sys-root"), Proc: cmd.String("proc-root"), Validations: cmd.String("validations-dir"),
+		CDIFeatures: cmd.String("cdi-feature-flags"), CDIDisabledHooks: cmd.String("cdi-disable-hooks"),
+	}
+}
+
+func logger(cmd *cli.Command) (*slog.Logger, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(cmd.String("log-level"))) != nil {
+		return nil, fmt.Errorf("--log-level: %q is not one of: debug, info, warn, error", cmd.String("log-level"))
+	}
+	log := slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	klog.SetSlogLogger(log)
+	return log, nil
+}
+
+func wantsJSON(cmd *cli.Command) (bool, error) {
+	format := cmd.String("output")
+	if format != "table" && format != "json" {
+		return false, fmt.Errorf("--output: %q is not table or json", format)
+	}
+	return format == "json", nil
+}
+
+func noArguments(cmd *cli.Command) error {
+	if cmd.Args().Present() {
+		return fmt.Errorf("unexpected argument %q; see %s --help", cmd.Args().First(), cmd.FullName())
+	}
+	return nil
 }
 
 // text returns a string flag. Its variable is its name in capitals, after prefix.

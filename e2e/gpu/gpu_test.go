@@ -10,6 +10,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -44,9 +45,7 @@ func start(t *testing.T, config string) node {
 	})
 	n := node{started, t, here}
 	n.await(n.Daemon.Ready)
-	if len(n.Kubelet.Allocatable()) == 0 {
-		t.Fatal("the daemon found no GPU")
-	}
+	n.await(func() error { return rig.Want(len(n.Kubelet.Allocatable()) > 0, "the daemon found no GPU") })
 	return n
 }
 
@@ -103,4 +102,20 @@ func TestTheWatcherKillsAnOffenderAndSparesItsNeighbour(t *testing.T) {
 	if greedy.Wait() != 137 || !neighbour.Running() {
 		t.Errorf("the offender exited with %d; the neighbour printed %q", greedy.Wait(), neighbour.Output())
 	}
+}
+
+// The fault is only on record. The driver's verdict, its ECC counts and the run of CUDA are real.
+func TestASoundGPUPassesItsCheck(t *testing.T) {
+	n := start(t, "")
+	n.within(1, 1, "gpu_healthy", "gpu=0")
+	scrape, _ := n.Daemon.Scrape()
+	uuid := regexp.MustCompile(`GPU-[-0-9a-f]+`).FindString(scrape.Lines("gpu_healthy", "gpu=0")[0])
+	record := `{"version": 1, "gpus": {"` + uuid + `": {"cause": "a test", "strikes": 1}}}`
+	if err := errors.Join(n.Daemon.Stop(), os.WriteFile(n.Dir+"/run/health.json", []byte(record), 0o600), n.Daemon.Start()); err != nil {
+		t.Fatal(err)
+	}
+	n.await(func() error {
+		return rig.Want(n.API.Events("", "GPURecovered") != nil, "it stays out: %q", n.API.Events("", "GPUUnhealthy"))
+	})
+	t.Log(n.API.Labels())
 }

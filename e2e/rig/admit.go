@@ -67,13 +67,16 @@ func (k *Kubelet) allocate(ctx context.Context, resource string, size int, reuse
 		return nil, nil, errUnschedulable
 	}
 	p := k.plugins[resource]
-	preferred, err := p.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{ContainerRequests: []*api.ContainerPreferredAllocationRequest{
-		{AvailableDeviceIDs: available, MustIncludeDeviceIDs: reused, AllocationSize: int32(size)},
-	}})
-	if err != nil {
-		return nil, nil, err
+	ids := slices.Concat(reused, available)[:size]
+	if p.options.GetGetPreferredAllocationAvailable() {
+		preferred, err := p.GetPreferredAllocation(ctx, &api.PreferredAllocationRequest{ContainerRequests: []*api.ContainerPreferredAllocationRequest{
+			{AvailableDeviceIDs: available, MustIncludeDeviceIDs: reused, AllocationSize: int32(size)},
+		}})
+		if err != nil {
+			return nil, nil, err
+		}
+		ids = preferred.GetContainerResponses()[0].GetDeviceIDs()
 	}
-	ids := preferred.GetContainerResponses()[0].GetDeviceIDs()
 	if len(ids) != size || slices.ContainsFunc(ids, func(id string) bool { return !slices.Contains(available, id) }) {
 		return nil, nil, fmt.Errorf("the plugin preferred %v, which is not %d of %v", ids, size, available)
 	}
@@ -97,7 +100,7 @@ func (k *Kubelet) preStart(ctx context.Context, uid, container string) (replies 
 		k.mu.Lock()
 		p := k.plugins[e.ResourceName]
 		k.mu.Unlock()
-		if p != nil {
+		if p != nil && p.options.GetPreStartRequired() {
 			if _, err := p.PreStartContainer(ctx, &api.PreStartContainerRequest{DevicesIds: e.ids()}); err != nil {
 				return nil, err
 			}
@@ -105,6 +108,14 @@ func (k *Kubelet) preStart(ctx context.Context, uid, container string) (replies 
 		replies = append(replies, e.reply)
 	}
 	return replies, nil
+}
+
+// Reply returns what Allocate answered for a pod's first container.
+func (k *Kubelet) Reply(pod *Pod) *api.ContainerAllocateResponse {
+	uid := pod.uid()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.entries[slices.IndexFunc(k.entries, func(e entry) bool { return e.PodUID == uid })].reply
 }
 
 func (k *Kubelet) end(uid string) {

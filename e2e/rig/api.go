@@ -24,7 +24,7 @@ import (
 const nodeName = "node1"
 
 // An API stands in for the API server of a cluster with one node and one ConfigMap.
-// It serves what the daemon uses: watches, patches of annotations, and Events.
+// It serves what the daemon uses: watches, patches of metadata, and Events.
 type API struct {
 	server  *httptest.Server
 	down    atomic.Bool
@@ -33,6 +33,7 @@ type API struct {
 	mu     sync.Mutex
 	pods   map[string]*Pod
 	events []core.Event
+	node   core.Node
 }
 
 type change struct {
@@ -43,12 +44,16 @@ type change struct {
 }
 
 func newAPI() *API {
-	a := &API{pods: map[string]*Pod{}}
+	a := &API{pods: map[string]*Pod{}, node: core.Node{
+		TypeMeta:   meta.TypeMeta{APIVersion: "v1", Kind: "Node"},
+		ObjectMeta: meta.ObjectMeta{Name: nodeName, Labels: map[string]string{}, Annotations: map[string]string{}},
+	}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /api/v1/pods", a.watch("Pod"))
 	mux.HandleFunc("GET /api/v1/nodes", a.watch("Node"))
 	mux.HandleFunc("GET /api/v1/namespaces/gpufrac/configmaps", a.watch("ConfigMap"))
 	mux.HandleFunc("PATCH /api/v1/namespaces/{namespace}/pods/{name}", a.annotate)
+	mux.HandleFunc("PATCH /api/v1/nodes/"+nodeName, a.patchNode)
 	mux.HandleFunc("POST /api/v1/namespaces/{namespace}/events", a.record)
 	a.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if a.down.Load() {
@@ -85,11 +90,46 @@ func (a *API) SetProfiles(profiles map[string]string) {
 	})
 }
 
-// LabelNode replaces the node's labels.
+// LabelNode sets labels of the node.
 func (a *API) LabelNode(labels map[string]string) {
-	a.put(watch.Modified, "Node", &core.Node{
-		TypeMeta: meta.TypeMeta{APIVersion: "v1", Kind: "Node"}, ObjectMeta: meta.ObjectMeta{Name: nodeName, Labels: labels},
-	})
+	a.ChangeNode(func(node *core.Node) { maps.Copy(node.Labels, labels) })
+}
+
+// ChangeNode returns the node after the change.
+func (a *API) ChangeNode(change func(*core.Node)) *core.Node {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	change(&a.node)
+	a.put(watch.Modified, "Node", &a.node)
+	return a.node.DeepCopy()
+}
+
+// Labels returns those of the node.
+func (a *API) Labels() map[string]string {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return maps.Clone(a.node.Labels)
+}
+
+func (a *API) patchNode(w http.ResponseWriter, r *http.Request) {
+	var patch struct {
+		Metadata struct {
+			Labels      map[string]*string
+			Annotations map[string]string
+		}
+	}
+	if err := json.NewDecoder(r.Body).Decode(&patch); err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	_ = json.NewEncoder(w).Encode(a.ChangeNode(func(node *core.Node) {
+		maps.Copy(node.Annotations, patch.Metadata.Annotations)
+		for key, value := range patch.Metadata.Labels {
+			if delete(node.Labels, key); value != nil {
+				node.Labels[key] = *value
+			}
+		}
+	}))
 }
 
 // Events returns the messages with that reason about a pod or, for "", the node.

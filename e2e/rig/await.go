@@ -1,13 +1,21 @@
 package rig
 
 import (
+	"cmp"
 	"fmt"
+	"os"
 	"time"
 )
 
-// Await retries check until it passes. After two minutes it returns the last failure.
+// patience can be cut short while a test is being written: GPUFRAC_TEST_PATIENCE=20s.
+var patience = func() time.Duration {
+	given, _ := time.ParseDuration(os.Getenv("GPUFRAC_TEST_PATIENCE"))
+	return cmp.Or(given, 2*time.Minute)
+}()
+
+// Await retries check until it passes. When out of patience it returns the last failure.
 func Await(check func() error) error {
-	for end := time.Now().Add(2 * time.Minute); ; time.Sleep(20 * time.Millisecond) {
+	for end := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
 		if err := check(); err == nil || time.Now().After(end) {
 			return err
 		}

@@ -13,20 +13,23 @@ import (
 	"time"
 )
 
-// A Daemon is the node's gpufrac process, through its restarts.
+// quietEnv has nothing that leads to a real cluster.
+var quietEnv = []string{"GORACE=atexit_sleep_ms=0"}
+
+// A Daemon is a gpufrac process of the node, through its restarts.
 type Daemon struct {
 	// Process is nil while the daemon is stopped.
 	Process *Process
 
-	program string
-	args    []string
-	past    string // the logs of earlier runs
+	program   string
+	args, env []string
+	past      string // the logs of earlier runs
 }
 
 // Start starts the daemon, with more flags for this run.
 func (d *Daemon) Start(flags ...string) (err error) {
 	cmd := exec.Command(d.program, slices.Concat(d.args, flags)...)
-	cmd.Env = []string{"GORACE=atexit_sleep_ms=0"} // and nothing that leads to a real cluster
+	cmd.Env = slices.Concat(quietEnv, d.env)
 	d.Process, err = StartProcess(cmd)
 	return err
 }

@@ -23,10 +23,19 @@ type GPU struct {
 	Index, Minor int
 	UUID         string
 	Usable, Used int64
-	Processes    []struct {
+	ComputeMode  int
+	Watches      int // NVML event sets
+	// The MPS clients that ended with terminate_client, and without.
+	ClientsTerminated, ClientsCutOff int
+
+	MIG       bool
+	Instances []string // as PROFILE@START
+	Processes []struct {
 		PID    int
 		Memory int64
 		Busy   int64 // nanoseconds of work done
+		MPS    bool
+		Slice  int // where its MIG instance starts, or -1
 	}
 }
 

@@ -28,6 +28,7 @@ type Kubelet struct {
 type plugin struct {
 	api.DevicePluginClient
 	conn    *grpc.ClientConn
+	options *api.DevicePluginOptions
 	devices []*api.Device
 }
 
@@ -78,7 +79,7 @@ func (k *Kubelet) Register(ctx context.Context, r *api.RegisterRequest) (*api.Em
 	if err != nil {
 		return nil, err
 	}
-	p := &plugin{DevicePluginClient: api.NewDevicePluginClient(conn), conn: conn}
+	p := &plugin{DevicePluginClient: api.NewDevicePluginClient(conn), conn: conn, options: r.GetOptions()}
 	stream, err := p.ListAndWatch(context.WithoutCancel(ctx), &api.Empty{})
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

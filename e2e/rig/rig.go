@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"sync"
 )
@@ -28,6 +29,8 @@ type Options struct {
 	Programs string
 	// Interposer is the directory that holds the interposer. Default: build/interposer.
 	Interposer string
+	// Stopped leaves the daemon to be started later.
+	Stopped bool
 	// Prepare runs before the daemon's first start.
 	Prepare func(*Node) error
 }
@@ -39,6 +42,8 @@ type Node struct {
 	API     *API
 	Kubelet *Kubelet
 	Daemon  *Daemon
+	// Keeper is gpufrac mps. It does not run until it is started.
+	Keeper *Daemon
 
 	options Options
 	ctx     context.Context //nolint:containedctx // the node's lifetime, which its pods share
@@ -62,8 +67,11 @@ func Start(options Options) (_ *Node, err error) {
 		"daemon", "--metrics-address=127.0.0.1:0", "--kubelet-root=" + n.path("kubelet"), "--cdi-dir=" + n.path("cdi"),
 		"--state-dir=" + n.path("state"), "--proc-root=" + n.path("proc"), "--sys-root=" + filepath.Join(root, "sys"),
 		"--run-dir=" + n.path("run"), "--interposer-dir=" + cmp.Or(options.Interposer, Path("build/interposer")),
-		"--driver-root=" + root, "--driver-root-ctr-path=" + root,
+		"--mps-shm-dir=" + n.path("shm"),
 	}}
+	driver := []string{"--driver-root=" + root, "--driver-root-ctr-path=" + root, "--mps-root=" + n.path("mps")}
+	n.Daemon.args = append(n.Daemon.args, driver...)
+	n.Keeper = &Daemon{program: options.Daemon, args: append([]string{"mps"}, driver...), env: []string{"GPUSIM_SHM=" + n.path("shm")}}
 	if options.NoAPI {
 		n.Daemon.args = append(n.Daemon.args, "--config-file="+n.ConfigFile())
 	} else {
@@ -81,13 +89,16 @@ func Start(options Options) (_ *Node, err error) {
 			return nil, err
 		}
 	}
-	if err := errors.Join(n.API.writeKubeconfig(n.path("kubeconfig")), n.Configure(options.Config), n.Kubelet.start()); err != nil {
+	if err := errors.Join(n.API.writeKubeconfig(n.path("kubeconfig")), os.Mkdir(n.path("shm"), 0o755), n.Configure(options.Config), n.Kubelet.start()); err != nil {
 		return nil, err
 	}
 	if options.Prepare != nil {
 		if err := options.Prepare(n); err != nil {
 			return nil, err
 		}
+	}
+	if options.Stopped {
+		return n, nil
 	}
 	return n, n.Daemon.Start()
 }
@@ -100,6 +111,17 @@ func (n *Node) ConfigFile() string { return n.path("config.yaml") }
 // CDIDir is where the daemon writes its specs.
 func (n *Node) CDIDir() string { return n.path("cdi") }
 
+// Doctor runs gpufrac doctor, for a host whose root is the node's directory.
+func (n *Node) Doctor(flags ...string) (string, error) {
+	cmd := exec.Command(n.options.Daemon, append([]string{
+		"doctor", "--host-root=" + n.Dir, "--kubelet-root=" + n.path("kubelet"), "--cdi-dir=" + n.CDIDir(), "--state-dir=" + n.path("state"),
+		"--driver-root=" + n.Driver.Root, "--driver-root-ctr-path=" + n.Driver.Root,
+	}, flags...)...)
+	cmd.Env = quietEnv
+	output, err := cmd.CombinedOutput()
+	return string(output), err
+}
+
 // Configure replaces the node's config.
 func (n *Node) Configure(config string) error {
 	n.API.SetProfiles(map[string]string{"default": config})
@@ -111,7 +133,7 @@ func (n *Node) Configure(config string) error {
 func (n *Node) Close() error {
 	n.cancel()
 	n.pods.Wait()
-	err := n.Daemon.Stop()
+	err := errors.Join(n.Daemon.Stop(), n.Keeper.Stop())
 	n.Kubelet.stop()
 	n.API.close()
 	if failure := errors.Join(n.Driver.Remove(), os.RemoveAll(n.Dir)); failure != nil {

@@ -19,6 +19,7 @@ import (
 	core "k8s.io/api/core/v1"
 	api "k8s.io/kubelet/pkg/apis/deviceplugin/v1beta1"
 	"tags.cncf.io/container-device-interface/pkg/cdi"
+	"tags.cncf.io/container-device-interface/specs-go"
 )
 
 // A Layout is the text of /proc/PID/cgroup under one kind of node. POD, POD_ and ID stand for
@@ -84,23 +85,32 @@ func (s *Sandbox) inject(devices []string) error {
 	if err != nil {
 		return err
 	}
-	links := map[string]string{}
+	var edits []specs.ContainerEdits
 	for _, name := range devices {
 		device := cache.GetDevice(name)
 		if device == nil {
 			return fmt.Errorf("unresolvable CDI device %s", name)
 		}
-		for _, variable := range device.ContainerEdits.Env {
+		edits = append(edits, device.GetSpec().ContainerEdits, device.ContainerEdits)
+	}
+	links := map[string]string{}
+	for _, edit := range edits {
+		for _, variable := range edit.Env {
 			key, value, _ := strings.Cut(variable, "=")
 			s.Env[key] = value
 		}
-		for _, node := range device.ContainerEdits.DeviceNodes {
-			links[node.Path] = node.HostPath
+		for _, node := range edit.DeviceNodes {
+			if links[node.Path] = node.HostPath; node.Major > 0 {
+				links[node.Path] = os.DevNull // the runtime would make it from its numbers
+			}
 		}
-		for _, mount := range device.ContainerEdits.Mounts {
+		for _, mount := range edit.Mounts {
 			links[mount.ContainerPath] = mount.HostPath
 			links[versioned.ReplaceAllString(mount.ContainerPath, "$1.1")] = mount.HostPath
 		}
+	}
+	if pipes := s.Env["CUDA_MPS_PIPE_DIRECTORY"]; pipes != "" {
+		s.Env["CUDA_MPS_PIPE_DIRECTORY"] = filepath.Join(s.Root, pipes)
 	}
 	for inside, host := range links {
 		_, missing := os.Stat(host)

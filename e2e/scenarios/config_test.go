@@ -48,9 +48,9 @@ sharing:
 func TestABadEditChangesNothingAndSaysWhy(t *testing.T) {
 	n := start(t, "8xt4", replicas(4))
 	for config, texts := range map[string][]string{
-		replicas(20000):                {"line 5", "largest workable value of replicas is 7500"},
-		"sharing:\n  timeSlicng: {}\n": {"line 2", "timeSlicng", `"timeSlicing"`},
-		"flags: {gdsEnabled: true}":    {"gdsEnabled", "not supported"},
+		replicas(20000):                           {"line 5", "largest workable value of replicas is 7500"},
+		"sharing:\n  timeSlicng: {}\n":            {"line 2", "timeSlicng", `"timeSlicing"`},
+		"flags: {deviceDiscoveryStrategy: tegra}": {"tegra", "not supported"},
 	} {
 		n.must(n.Configure(config))
 		n.event("", "GPUConfigRefused", texts...)

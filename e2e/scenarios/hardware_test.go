@@ -56,12 +56,3 @@ func TestADriverThatLacksOptionalSymbolsIsUsed(t *testing.T) {
 	n.metric(percentOf(h100, 25), "container_memory_limit_bytes")
 	n.noMetric("container_utilization_ratio")
 }
-
-func TestALostGPUSparesTheOthers(t *testing.T) {
-	n := start(t, "2xh100-80gb", quick)
-	n.must(n.Driver.Do("lose --gpu 0"))
-	n.advertises(counts{fraction: 100, whole: 1})
-	n.event("", "GPUUnhealthy", "GPU 0", "lost")
-	n.metric(0, "gpu_healthy", "gpu=0")
-	n.on(n.run(rig.Fraction("pod", 25, "gpuload")), 1)
-}

@@ -53,7 +53,7 @@ func boot(t testing.TB, options rig.Options) node {
 	}
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log("the daemon's log:\n" + started.Daemon.Log())
+			t.Log("the daemon's log:\n" + started.Daemon.Log() + started.Keeper.Log())
 		}
 		if err := started.Close(); err != nil {
 			t.Error(err)

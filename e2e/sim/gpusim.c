@@ -46,7 +46,10 @@ static void status(void) {
             i ? ",\n " : "[", i, g->minor, g->uuid, g->total - g->reserved, sim_used(i, 0), g->compute_mode,
             g->clients_terminated, g->clients_cut_off, g->mig ? "true" : "false");
         list_instances(g);
-        printf("], \"processes\": [");
+        uint32_t watches = 0;
+        for (int process = 0; process < SIM_PROCESSES; process++)
+            watches += sim->contexts[i][process].watches;
+        printf("], \"watches\": %u, \"processes\": [", watches);
         for (int process = 0, n = 0; process < SIM_PROCESSES; process++) {
             struct sim_context *c = &sim->contexts[i][process];
             if (c->open)

@@ -14,7 +14,6 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"gpufrac/internal/node"
 	"gpufrac/internal/strictyaml"
 	"gpufrac/nvml"
 	"gpufrac/sharing"
@@ -147,11 +146,11 @@ func (c Checker) try(data []byte) (result, error) {
 		return r, err
 	}
 	if err := config.Unsupported(); err != nil {
-		r.Warnings = append(r.Warnings, err.Error())
+		return r, err
 	}
 	gpus := c.GPUs
 	if gpus == nil {
-		driver, err := nvml.Open(node.Paths(config, "/sys"), slog.New(slog.DiscardHandler))
+		driver, err := nvml.Open(nvml.Host{Sys: "/sys", Proc: "/proc"}.Paths(config), slog.New(slog.DiscardHandler))
 		if err != nil {
 			r.Warnings = append(r.Warnings, fmt.Sprintf("the config is well-formed, but was tried on no GPUs (%v); add --gpus", err))
 			return r, nil
@@ -167,9 +166,7 @@ func (c Checker) try(data []byte) (result, error) {
 	for _, o := range plan.Offers {
 		r.GPUs = append(r.GPUs, gpu{o.Index, o.Name, o.Memory, o.String()})
 	}
-	for resource, devices := range (sharing.Node{Plan: plan}).Advertise() {
-		r.Resources[resource] = len(devices)
-	}
+	r.Resources = plan.Capacity()
 	return r, nil
 }
 

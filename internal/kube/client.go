@@ -1,5 +1,5 @@
 // Package kube is the daemon's view of the API server: its node's pods and
-// config, and the Events and annotations that it leaves. Nothing here blocks
+// config, and the Events, annotations and labels that it leaves. Nothing here blocks
 // its caller, so the daemon works on while the API server is away.
 package kube
 
@@ -27,7 +27,10 @@ import (
 type Client struct {
 	// Pods holds the node's pods, by the UID that the kubelet uses.
 	Pods wake.Value[map[string]Pod]
+	// Node is nil until it is known.
+	Node wake.Value[*core.Node]
 
+	labels   wake.Value[map[string]string]
 	api      typed.CoreV1Interface // nil without an API server
 	node     string
 	log      *slog.Logger
@@ -66,7 +69,7 @@ func Connect(kubeconfig, node string, log *slog.Logger) (*Client, error) {
 // Connected reports whether there is an API server to ask, not whether it answers.
 func (c *Client) Connected() bool { return c.api != nil }
 
-// Run follows the node's pods and sends annotations until ctx ends.
+// Run follows the node and its pods, and sends annotations and labels, until ctx ends.
 func (c *Client) Run(ctx context.Context) {
 	if !c.Connected() {
 		return
@@ -76,6 +79,8 @@ func (c *Client) Run(ctx context.Context) {
 	defer workers.Wait()
 	defer c.notes.ShutDown()
 	workers.Go(func() { c.sendNotes(ctx) })
+	workers.Go(func() { c.followNode(ctx) })
+	workers.Go(func() { c.sendLabels(ctx) })
 	_, informer := c.watch("pods", "", "spec.nodeName", c.node, &core.Pod{}, cache.ResourceEventHandlerFuncs{
 		AddFunc:    c.podSeen,
 		UpdateFunc: func(_, pod any) { c.podSeen(pod) },

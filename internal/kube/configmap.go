@@ -17,20 +17,20 @@ func (c *Client) WatchConfigMap(ctx context.Context, namespace, name string, see
 	var changes wake.Value[struct{}]
 	note := func(any) { changes.Set(struct{}{}) }
 	handler := cache.ResourceEventHandlerFuncs{AddFunc: note, UpdateFunc: func(_, _ any) { note(nil) }, DeleteFunc: note}
-	configMaps, configMapInformer := c.watch("configmaps", namespace, "metadata.name", name, &core.ConfigMap{}, handler)
-	nodes, nodeInformer := c.watch("nodes", "", "metadata.name", c.node, &core.Node{}, handler)
+	configMaps, informer := c.watch("configmaps", namespace, "metadata.name", name, &core.ConfigMap{}, handler)
 
 	var informers sync.WaitGroup
 	defer informers.Wait()
-	informers.Go(func() { configMapInformer.RunWithContext(ctx) })
-	informers.Go(func() { nodeInformer.RunWithContext(ctx) })
-	for cache.WaitForCacheSync(ctx.Done(), configMapInformer.HasSynced, nodeInformer.HasSynced) && ctx.Err() == nil {
+	informers.Go(func() { informer.RunWithContext(ctx) })
+	for cache.WaitForCacheSync(ctx.Done(), informer.HasSynced) && ctx.Err() == nil {
 		_, changed := changes.Get()
-		if node := only[core.Node](nodes); node != nil {
+		node, nodeChanged := c.Node.Get()
+		if node != nil {
 			seen(only[core.ConfigMap](configMaps), node.Labels)
 		}
 		select {
 		case <-changed:
+		case <-nodeChanged:
 		case <-ctx.Done():
 		}
 	}

@@ -1,12 +1,17 @@
 package kube
 
 import (
+	"cmp"
+	"context"
 	"maps"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	core "k8s.io/api/core/v1"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -28,6 +33,8 @@ type Pod struct {
 	Finished    bool              // for good: it succeeded, failed or was deleted
 	Names       map[string]string // of containers, by id
 	Exited      []string          // the containers that are not running and have run
+	Users       map[string]int64  // by container, where the spec names a UID
+	OwnShm      []string          // the containers that mount a volume at /dev/shm
 
 	apiUID  types.UID // differs from UID for a static pod
 	deleted time.Time
@@ -41,6 +48,7 @@ func podOf(p *core.Pod) Pod {
 		Deleting:    p.DeletionTimestamp != nil,
 		Finished:    p.Status.Phase == core.PodSucceeded || p.Status.Phase == core.PodFailed,
 		Names:       map[string]string{},
+		Users:       map[string]int64{},
 		apiUID:      p.UID,
 	}
 	// Anyone can write this annotation, but a hash without dashes is no ordinary pod's UID.
@@ -51,6 +59,12 @@ func podOf(p *core.Pod) Pod {
 		pod.Priority = *p.Spec.Priority
 	}
 	for _, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
+		if user := cmp.Or(cmp.Or(container.SecurityContext, &core.SecurityContext{}).RunAsUser, cmp.Or(p.Spec.SecurityContext, &core.PodSecurityContext{}).RunAsUser); user != nil {
+			pod.Users[container.Name] = *user
+		}
+		if slices.ContainsFunc(container.VolumeMounts, func(m core.VolumeMount) bool { return path.Clean(m.MountPath) == "/dev/shm" }) {
+			pod.OwnShm = append(pod.OwnShm, container.Name)
+		}
 		for name, amount := range container.Resources.Limits {
 			if strings.HasPrefix(string(name), "nvidia.com/") && !amount.IsZero() {
 				pod.Claims++
@@ -66,6 +80,20 @@ func podOf(p *core.Pod) Pod {
 		}
 	}
 	return pod
+}
+
+// ListPods asks the API server for the node's pods, once. The client must be connected.
+func (c *Client) ListPods(ctx context.Context) (map[string]Pod, error) {
+	list, err := c.api.Pods("").List(ctx, meta.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", c.node).String()})
+	if err != nil {
+		return nil, err
+	}
+	pods := map[string]Pod{}
+	for _, p := range list.Items {
+		pod := podOf(&p)
+		pods[pod.UID] = pod
+	}
+	return pods, nil
 }
 
 func (c *Client) podSeen(object any) {

@@ -35,6 +35,8 @@ type GPU struct {
 	Used, Unclaimed                 *float64
 	Utilization, Temperature, Power *float64
 	XIDs                            map[int]int
+	Instances                       map[string]int // by MIG profile
+	MPSUp                           *float64
 }
 
 // A Tenant is one container on one GPU.
@@ -119,8 +121,15 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 
 	for _, g := range s.GPUs {
 		gpu := node.with("gpu", strconv.Itoa(g.Index), "uuid", g.UUID)
+		gpu.gauge("gpu_healthy", "0 from a fault until the GPU has passed its check.", truth(g.Healthy))
+		if g.Missing != "" {
+			continue
+		}
 		gpu.with("model", g.Name, "driver", s.DriverVersion, "mode", g.Mode).gauge("gpu_info", "Always 1.", new(1.0))
-		gpu.gauge("gpu_healthy", "1 if the GPU answers the driver.", truth(g.Healthy))
+		gpu.gauge("gpu_mps_up", "1 if its MPS control daemon takes clients.", g.MPSUp)
+		for profile, count := range g.Instances {
+			gpu.with("profile", profile).gauge("gpu_mig_instances", "MIG instances that exist.", new(float64(count)))
+		}
 		if g.Memory > 0 {
 			gpu.gauge("gpu_memory_total_bytes", "Memory that processes can use: the total less the driver's reservation.", new(float64(g.Memory)))
 		}
@@ -138,7 +147,7 @@ func (c collector) Collect(out chan<- prometheus.Metric) {
 		container := node.of(c.Tenant)
 		container.gauge("container_memory_used_bytes", "GPU memory held by the container's processes.", c.Used)
 		container.gauge("container_memory_peak_bytes", "The most that any sample has shown it to hold.", c.Peak)
-		container.gauge("container_memory_limit_bytes", "Its cap, or the size of its whole GPU.", c.Limit)
+		container.gauge("container_memory_limit_bytes", "Its cap, or the size of its whole GPU or its MIG instances.", c.Limit)
 		container.gauge("container_utilization_ratio", "Share of the GPU's time that its kernels took.", c.Utilization)
 		container.gauge("container_share_ratio", "Share of the GPU that it was granted.", &c.Share)
 		container.gauge("container_idle_seconds", "Time since it last ran a kernel, or since it was first seen.", c.Idle)

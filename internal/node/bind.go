@@ -58,10 +58,13 @@ func (n *Node) release(w *world) {
 
 // bind serves the line and stores the result. A pod is bound only once its spec is written.
 func (n *Node) bind(w *world, state sharing.Node) map[string]sharing.Waiter {
-	if err := n.store.saveDriver(w); err != nil {
+	if err := errors.Join(n.store.saveDriver(w), n.store.saveAdopted(w, state.Demands)); err != nil {
 		n.noticeStoreFailure(err)
 	}
 	ledger, line := state.Serve()
+	state.Ledger = slices.Clone(ledger)
+	n.partition(w, state)
+	n.wantMPS(w, state, n.needsMPS(w, state))
 	waiters := map[string]sharing.Waiter{}
 	for _, waiter := range line {
 		waiters[waiter.Pod.UID] = waiter
@@ -69,11 +72,18 @@ func (n *Node) bind(w *world, state sharing.Node) map[string]sharing.Waiter {
 	for _, d := range state.Demands {
 		uid := d.Pod.UID
 		before, after := n.ledger.Of(uid), ledger.Of(uid)
-		if err := n.store.save(w, after); err != nil {
-			if !errors.Is(err, errTrying) {
+		var err error
+		if len(before) < len(after) {
+			err = n.settled(w, after)
+		}
+		if err == nil {
+			err = n.store.save(w, after, n.mpsEdits)
+		}
+		if err != nil {
+			if h, isHitch := errors.AsType[hitch](err); !isHitch {
 				n.noticeStoreFailure(err)
-			} else if len(before) == len(after) {
-				continue // its old spec serves until then
+			} else if h.oldServes && len(before) == len(after) {
+				continue
 			}
 			if len(before) == 0 {
 				_ = n.store.removeFiles(uid) // it may get another GPU next time; a failure is the one just reported
@@ -113,6 +123,12 @@ func (n *Node) announce(w *world, bindings sharing.Ledger, isNew bool) {
 		state.notedGPU = text
 		n.kube.Annotate(pod, bindingAnnotation, text)
 		n.kube.PodEvent(pod, kube.Normal, "GPUBound", text)
+		for _, b := range bindings {
+			if b.MPS != nil && slices.Contains(listed.OwnShm, b.Container) {
+				n.kube.PodEvent(pod, kube.Warning, "GPUSharedMemoryReplaced",
+					fmt.Sprintf("container %s gets the /dev/shm that MPS and all its clients on this node share, in place of its own volume", b.Container))
+			}
+		}
 	}
 }
 
@@ -121,13 +137,20 @@ func describe(w *world, bindings sharing.Ledger) string {
 	for _, b := range bindings {
 		var grants []string
 		for _, grant := range b.Grants {
-			gpu := grant.GPU
-			if device := w.device(gpu); device != nil {
-				gpu = fmt.Sprintf("GPU %d (%s)", device.Index, gpu)
-			}
-			grants = append(grants, map[sharing.Kind]string{
+			part := map[sharing.Kind]string{
 				sharing.Whole: "all", sharing.Capped: sharing.Size(grant.Bytes), sharing.Uncapped: "an uncapped share",
-			}[grant.Kind]+" of "+gpu)
+			}[grant.Kind]
+			var slots []string
+			for _, slot := range grant.Slots {
+				slots = append(slots, fmt.Sprintf("%s at slice %d", slot.Profile, slot.Start))
+			}
+			if slots != nil {
+				part = strings.TrimPrefix(part+" of MIG "+strings.Join(slots, " and "), " of ")
+			}
+			grants = append(grants, part+" of "+w.name(grant.GPU))
+		}
+		if b.MPS != nil {
+			grants = append(grants, "under MPS")
 		}
 		parts = append(parts, b.Container+": "+strings.Join(grants, ", "))
 	}

@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"time"
 
 	"gpufrac/internal/kube"
 	"gpufrac/internal/profile"
-	"gpufrac/nvml"
 	"gpufrac/sharing"
 )
 
@@ -20,24 +20,26 @@ const configPatience = 5 * time.Second
 type configState struct {
 	inForce sharing.Config
 	plan    sharing.Plan
-	usable  bool  // inForce is somebody's choice, and may be advertised
-	refusal error // why the latest text is not in force
+	usable  bool      // inForce is somebody's choice, and may be advertised
+	since   time.Time // when the text last changed
+	refusal error     // why the latest text is not in force
 
-	good   *profile.Text // the last text that suited this node's GPUs
-	text   profile.Text  // the inputs that the above was made from
-	driver *nvml.Driver
+	good      *profile.Text // the last text that suited this node's GPUs
+	announced string        // the origin that was last logged
+	text      profile.Text  // the inputs that the above was made from
+	gpus      []sharing.GPU
 }
 
-// The last good config is kept as it was written: its own version key is its format's.
-func (n *Node) savedConfigPath() string { return filepath.Join(n.opts.StateDir, "config.yaml") }
+// SavedConfig returns the file of the last good config. It is kept as it was written: its own version key is its format's.
+func SavedConfig(stateDir string) string { return filepath.Join(stateDir, "config.yaml") }
 
 // loadConfig starts from the last good config, so that a restart waits for nobody.
 func (n *Node) loadConfig() (err error) {
 	if n.config.inForce, err = n.parse(profile.Defaults); err != nil {
 		return err
 	}
-	if data, err := os.ReadFile(n.savedConfigPath()); err == nil {
-		text := profile.Text{Origin: n.savedConfigPath(), Data: string(data)}
+	if data, err := os.ReadFile(SavedConfig(n.opts.StateDir)); err == nil {
+		text := profile.Text{Origin: SavedConfig(n.opts.StateDir), Data: string(data)}
 		if config, err := n.parse(text); err == nil {
 			n.config = configState{inForce: config, usable: true, good: &text}
 		}
@@ -56,17 +58,19 @@ func (n *Node) parse(text profile.Text) (sharing.Config, error) {
 	return config, cmp.Or(err, config.Unsupported())
 }
 
-// try puts text in force if it suits the GPUs.
-func (n *Node) try(text profile.Text, gpus []sharing.GPU) error {
+// try puts text in force if it suits the GPUs. With partly, it does so for those that it suits.
+func (n *Node) try(text profile.Text, gpus []sharing.GPU, partly bool) error {
 	config, err := n.parse(text)
 	if err != nil {
 		return fmt.Errorf("%s: %w", text.Origin, err)
 	}
 	plan, err := sharing.NewPlan(config, gpus)
+	if err == nil || partly {
+		n.config.inForce, n.config.plan, n.config.usable = config, plan, true
+	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", text.Origin, err)
 	}
-	n.config.inForce, n.config.plan, n.config.usable = config, plan, true
 	return nil
 }
 
@@ -78,26 +82,30 @@ func (n *Node) reconfigure(w *world) {
 	} else if text == (profile.Text{}) && w.now.Sub(n.started) > configPatience {
 		text = profile.Defaults
 	}
-	if text == (profile.Text{}) || text == c.text && w.Driver == c.driver {
+	gpus := w.GPUs()
+	if text == (profile.Text{}) || text == c.text && reflect.DeepEqual(gpus, c.gpus) {
 		return
 	}
-	var gpus []sharing.GPU
-	if w.Driver != nil {
-		gpus = w.Driver.GPUs()
-	}
 	before := c.refusal
-	c.text, c.driver = text, w.Driver
+	if text != c.text {
+		c.since = w.now
+	}
+	c.text, c.gpus = text, gpus
 	defer n.configureWatcher(false)
 
-	if c.refusal = n.try(text, gpus); c.refusal == nil {
+	if c.refusal = n.try(text, gpus, false); c.refusal == nil {
 		if w.Driver != nil {
 			n.accept(text, before != nil)
 		}
 		return
 	}
 	outcome := "the last good config stays in force"
-	if c.good == nil || n.try(*c.good, gpus) != nil {
-		c.plan, c.usable, outcome = sharing.Plan{}, false, "no GPU is offered until that is mended"
+	c.plan, c.usable = sharing.Plan{}, false
+	if c.good != nil && n.try(*c.good, gpus, true) != nil {
+		outcome += " for the GPUs that it suits"
+	}
+	if len(c.plan.Offers) == 0 && (len(gpus) > 0 || !c.usable) {
+		outcome = "no GPU is offered until that is mended"
 	}
 	if before == nil || before.Error() != c.refusal.Error() {
 		n.log.Error("config refused", "error", c.refusal, "outcome", outcome)
@@ -110,13 +118,9 @@ func (n *Node) accept(text profile.Text, mended bool) {
 	c := &n.config
 	changed := c.good == nil || c.good.Data != text.Data
 	c.good = &text
-	n.log.Info("config in force", "origin", text.Origin)
-	for _, offer := range c.plan.Offers {
-		n.log.Info("GPU offered", "gpu", offer.Index, "uuid", offer.UUID, "as", offer.String())
-	}
-	for _, warning := range c.plan.Warnings {
-		n.log.Warn("config warning", "warning", warning)
-		n.kube.NodeEvent(kube.Warning, "GPUConfigWarning", warning)
+	if changed || mended || c.announced != text.Origin {
+		c.announced = text.Origin
+		n.log.Info("config in force", "origin", text.Origin)
 	}
 	if changed || mended {
 		n.kube.NodeEvent(kube.Normal, "GPUConfigApplied", "now following "+text.Origin)
@@ -124,10 +128,15 @@ func (n *Node) accept(text profile.Text, mended bool) {
 	if !changed {
 		return
 	}
-	path := n.savedConfigPath()
-	if err := cmp.Or(os.MkdirAll(n.opts.StateDir, 0o755), os.WriteFile(path+".new", []byte(text.Data), 0o600)); err != nil {
-		n.log.Warn("cannot save the config for the next start", "error", err)
-	} else if err := os.Rename(path+".new", path); err != nil {
+	if err := writeFile(SavedConfig(n.opts.StateDir), []byte(text.Data)); err != nil {
 		n.log.Warn("cannot save the config for the next start", "error", err)
 	}
+}
+
+// writeFile replaces a file whole or not at all.
+func writeFile(path string, data []byte) error {
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path+".new", data, 0o600)); err != nil {
+		return err
+	}
+	return os.Rename(path+".new", path)
 }

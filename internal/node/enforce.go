@@ -2,7 +2,9 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"gpufrac/internal/kube"
@@ -27,7 +29,7 @@ type kill struct {
 }
 
 // enforce holds the caps, and reports processes that have no binding.
-func (n *Node) enforce(w *world) {
+func (n *Node) enforce(ctx context.Context, w *world) {
 	policy := n.config.inForce.Enforcement
 	for _, device := range w.devices() {
 		g, taken := n.gpus[device.UUID], w.Readings[device.UUID].Taken
@@ -37,7 +39,7 @@ func (n *Node) enforce(w *world) {
 			if policy.Action == "report" {
 				n.reportOverrun(device, u)
 			} else if taken.After(g.judged) {
-				n.kill(w, device, u)
+				n.kill(ctx, w, device, u)
 			}
 		}
 		g.judged = taken
@@ -68,17 +70,34 @@ func (n *Node) reportOverrun(device *nvml.Device, u sharing.Usage) {
 	}
 }
 
-func (n *Node) kill(w *world, device *nvml.Device, u sharing.Usage) {
+func (n *Node) kill(ctx context.Context, w *world, device *nvml.Device, u sharing.Usage) {
 	pod := u.Binding.Pod
-	killed, err := n.watcher.Kill(u.Owner, u.PIDs)
-	if err != nil {
-		n.log.Error("cannot kill", "pod", pod, "error", err)
-		n.kube.PodEvent(pod, kube.Warning, "GPUMemoryOverCap", fmt.Sprintf("%s, but: %v", overrun(device, u), err))
-	}
 	tenant := metrics.Tenant{GPU: device.Index, UUID: device.UUID, Pod: pod, Container: u.Binding.Container}
 	k := cmp.Or(n.kills[tenant], &kill{Kill: metrics.Kill{Tenant: tenant}})
+	signal := func() int {
+		killed, err := n.watcher.Kill(u.Owner, u.PIDs)
+		if err != nil {
+			n.log.Error("cannot kill", "pod", pod, "error", err)
+			n.kube.PodEvent(pod, kube.Warning, "GPUMemoryOverCap", fmt.Sprintf("%s, but: %v", overrun(device, u), err))
+		}
+		return killed
+	}
 	// A process can take several samples to die. That is one kill.
-	if killed == 0 || subset(u.PIDs, k.pids) {
+	again := subset(u.PIDs, k.pids)
+	if u.Binding.MPS == nil {
+		again = signal() == 0 || again
+	} else if pids := n.watcher.Of(u.Owner, u.PIDs); len(pids) == 0 {
+		return
+	} else if root := n.mpsRoot; !again {
+		// A signal to a client with work in flight can hang or corrupt the others.
+		go func() {
+			if err := root.Terminate(ctx, pids); err != nil {
+				n.log.Warn("MPS did not terminate a client before its kill", "pod", pod, "error", err)
+			}
+			signal()
+		}()
+	}
+	if again {
 		return
 	}
 	k.Limit, _ = u.Cap()
@@ -105,13 +124,16 @@ func subset(some, all []int) bool {
 }
 
 func (n *Node) reportStrangers(w *world, device *nvml.Device, g *gpuState) {
-	strangers := map[sharing.Owner]time.Time{}
+	strangers, patience := map[sharing.Owner]time.Time{}, strangerPatience
+	if g.checking || slices.Contains(w.mps.Held, device.UUID) { // it may be the check, or a server that the keeper has yet to tell of
+		patience *= 10
+	}
 	for _, u := range g.usages {
 		if u.Binding != nil {
 			continue
 		}
 		strangers[u.Owner] = cmp.Or(g.strangers[u.Owner], g.judged)
-		if g.judged.Sub(strangers[u.Owner]) < strangerPatience || !n.notices.fresh("stranger", u.GPU, u.Owner.ContainerID) {
+		if g.judged.Sub(strangers[u.Owner]) < patience || !n.notices.fresh("stranger", u.GPU, u.Owner.ContainerID) {
 			continue
 		}
 		message := fmt.Sprintf("processes %v hold %s on GPU %d, which gpufrac did not give them", u.PIDs, sharing.Size(u.Memory), device.Index)

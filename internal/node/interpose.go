@@ -25,7 +25,7 @@ const (
 	retryTrial = 5 * time.Minute
 )
 
-var errTrying = errors.New("the interposer is being tried on this node's driver")
+var errTrying = hitch{text: "the interposer is being tried on this node's driver", oldServes: true}
 
 // A trial is the outcome of trying the interposer on a driver.
 type trial struct {
@@ -41,7 +41,9 @@ func (n *Node) tryInterposer(ctx context.Context, w *world) {
 		n.kube.NodeEvent(kube.Warning, "GPUInterposerFailed", fmt.Sprintf("the watcher alone holds the caps, and compute is not shared out: %v", w.trial.err))
 	}
 	wanted := n.config.inForce.Enforcement.Interposes() || slices.ContainsFunc(n.ledger, func(b sharing.Binding) bool { return b.Interposed })
-	at := slices.IndexFunc(w.devices(), func(d *nvml.Device) bool { return d.Memory > 0 && !d.MIG && n.gpus[d.UUID].fresh })
+	at := slices.IndexFunc(w.devices(), func(d *nvml.Device) bool {
+		return d.Memory > 0 && !d.MIG && n.gpus[d.UUID].fresh && n.health[d.UUID].Cause == "" && n.wishes[d.UUID].Partition == nil
+	})
 	if !wanted || at < 0 || n.tried == w.Driver && (w.trial.err == nil || w.now.Sub(n.triedAt) < retryTrial) {
 		return
 	}

@@ -9,6 +9,9 @@ import (
 	"strconv"
 	"time"
 
+	"tags.cncf.io/container-device-interface/specs-go"
+
+	"gpufrac/nvml"
 	"gpufrac/plugin"
 	"gpufrac/sharing"
 )
@@ -25,25 +28,34 @@ func (n *Node) Prefer(resource string, available, must []string, size int) []str
 func (n *Node) Allocate(resource string, ids []string) (plugin.Allocation, error) {
 	v := n.published.Load()
 	late, err := v.node.Allocate(resource, ids)
+	a := plugin.Allocation{Late: late}
+	for feature, on := range map[string]bool{"GDS": v.config.Flags.GDS, "MOFED": v.config.Flags.MOFED, "GDRCOPY": v.config.Flags.GDRCopy} {
+		if on {
+			a.Features = append(a.Features, feature)
+		}
+	}
 	if late || err != nil {
-		return plugin.Allocation{Late: true}, err
+		return a, err
 	}
 	flags := v.config.Flags.Plugin
-	a := plugin.Allocation{Strategies: flags.ListStrategy, AnnotationPrefix: flags.AnnotationPrefix}
-	nodes := slices.Clone(v.driver.Edits.DeviceNodes)
-	for _, device := range v.driver.Devices {
-		if !slices.ContainsFunc(ids, func(id string) bool { return sharing.GPUOf(id) == device.UUID }) {
-			continue
+	a.Strategies, a.AnnotationPrefix = flags.ListStrategy, flags.AnnotationPrefix
+	_, a.IMEX = v.Driver.Extras[nvml.IMEXClass]
+	edits := v.Driver.Edits
+	add := func(uuid, index string, more ...specs.ContainerEdits) {
+		if slices.ContainsFunc(ids, func(id string) bool { return sharing.UUIDOf(id) == uuid }) {
+			a.Names, edits = append(a.Names, map[string]string{"uuid": uuid, "index": index}[flags.IDStrategy]), nvml.Join(append(more, edits)...)
 		}
-		name := device.UUID
-		if flags.IDStrategy == "index" {
-			name = strconv.Itoa(device.Index)
+	}
+	for _, device := range v.Driver.Devices {
+		add(device.UUID, strconv.Itoa(device.Index), device.Edits)
+		for _, i := range v.Readings[device.UUID].Instances {
+			add(i.UUID, fmt.Sprintf("%d:%d", device.Index, i.Index), device.Edits, device.InstanceEdits(i))
 		}
-		a.Names, nodes = append(a.Names, name), append(nodes, device.Edits.DeviceNodes...)
 	}
 	if flags.PassDeviceSpecs {
-		a.Nodes = nodes
+		a.Nodes = edits.DeviceNodes
 	}
+	a.Late = a.Names == nil // the instances have not been sampled yet
 	return a, nil
 }
 
@@ -52,6 +64,7 @@ type ask struct {
 	resource string
 	ids      []string // sorted
 	deadline time.Time
+	bound    time.Time // when it was first seen to be for a client of MPS
 	reply    chan error
 }
 
@@ -79,6 +92,18 @@ func (a *ask) claimOf(d sharing.Demand) *sharing.Claim {
 		}
 	}
 	return nil
+}
+
+// needsMPS reports whether a client has newly asked to start, so that the keeper has to be asked.
+func (n *Node) needsMPS(w *world, state sharing.Node) (needs bool) {
+	for _, a := range n.asks {
+		for _, d := range state.Demands {
+			if a.bound.IsZero() && a.claimOf(d) != nil && slices.ContainsFunc(state.Ledger.Of(d.Pod.UID), func(b sharing.Binding) bool { return b.MPS != nil }) {
+				a.bound, needs = w.now, true
+			}
+		}
+	}
+	return needs
 }
 
 // answer replies to the asks that are settled or out of time.
@@ -112,10 +137,11 @@ func verdict(a *ask, w *world, state sharing.Node, waiters map[string]sharing.Wa
 		}
 		for _, grant := range b.Grants {
 			if fault := state.Status[grant.GPU].Fault; fault != "" {
-				return true, fmt.Errorf("the container's GPU %s is unhealthy: %s", grant.GPU, fault)
+				return true, fmt.Errorf("%s is unhealthy: %s", w.name(grant.GPU), fault)
 			}
 		}
-		return true, nil
+		err := mpsVerdict(w, b, cmp.Or(a.bound, w.now))
+		return err == nil, err
 	}
 	if w.pods[d.Pod.UID].Deleting {
 		return true, errors.New("the pod is being deleted")

@@ -15,6 +15,7 @@ import (
 
 	"gpufrac/internal/kube"
 	"gpufrac/internal/metrics"
+	"gpufrac/internal/mps"
 	"gpufrac/internal/profile"
 	"gpufrac/internal/wake"
 	"gpufrac/internal/watcher"
@@ -28,11 +29,21 @@ const (
 	// startPatience is how long the first device list waits for the config and
 	// the driver. After that the ids that pods hold are listed without them.
 	startPatience = 300 * time.Millisecond
+	// standbyTick keeps the gap short when another plugin leaves the node to this one.
+	standbyTick = 20 * time.Millisecond
 )
 
 // Options are the daemon's surroundings.
 type Options struct {
-	KubeletRoot, ProcRoot, SysRoot, CDIDir, StateDir, RunDir, InterposerDir string
+	KubeletRoot, KubeletSocket, CDIDir, StateDir, RunDir, InterposerDir string
+	// MPSShm is the host directory that MPS and its clients have as /dev/shm.
+	MPSShm string
+	Host   nvml.Host
+	Health sharing.HealthPolicy
+	// SelfTest is the command that checks a GPU, given libcuda's file as one more argument.
+	SelfTest []string
+	// Labels turns on those of GPU Feature Discovery.
+	Labels bool
 
 	Config profile.Source
 	// Override applies the command line to a config.
@@ -54,7 +65,10 @@ type Node struct {
 	checkpoint *plugin.Checkpoint
 	text       wake.Value[profile.Text]
 	trial      wake.Value[trial]
+	mps        mps.Link
 	newAsks    chan *ask
+	checks     chan check
+	ready      atomic.Pointer[readiness] // set after the kubelet has been told what the view says
 	published  atomic.Pointer[view]
 
 	// The rest belongs to the loop.
@@ -70,17 +84,23 @@ type Node struct {
 	gpus       map[string]*gpuState // by UUID
 	kills      map[metrics.Tenant]*kill
 	advertised sharing.Node // what the device lists were made from
+	serving    bool         // it has been told anything
 	notices    notices
+	wishes     map[string]watcher.Wish // by UUID
+	mpsRoot    mps.Root
+	mpsGroups  map[string][]string
+	health     map[string]sharing.Health // by UUID
 }
+
+type readiness struct{ err error }
 
 // A view is the outcome of one turn. It does not change.
 type view struct {
-	at       time.Time
-	node     sharing.Node
-	config   sharing.Config
-	driver   *nvml.Driver
+	at     time.Time
+	node   sharing.Node
+	config sharing.Config
+	watcher.State
 	snapshot metrics.Snapshot
-	notReady error
 }
 
 // New returns a node with the bindings that are in the CDI directory.
@@ -92,23 +112,25 @@ func New(opts Options) (*Node, error) {
 	n := &Node{
 		BindDuration: metrics.NewBindDuration(),
 		opts:         opts, log: opts.Log, kube: opts.Kube,
-		watcher:    watcher.New(opts.ProcRoot, opts.Log),
+		watcher:    watcher.New(opts.Host.Proc, opts.Log),
 		checkpoint: plugin.NewCheckpoint(opts.KubeletRoot),
-		newAsks:    make(chan *ask),
-		started:    time.Now(),
-		pods:       map[string]*podState{}, gpus: map[string]*gpuState{}, kills: map[metrics.Tenant]*kill{},
+		newAsks:    make(chan *ask), checks: make(chan check),
+		started: time.Now(),
+		pods:    map[string]*podState{}, gpus: map[string]*gpuState{}, kills: map[metrics.Tenant]*kill{},
 	}
-	n.servers = plugin.NewServers(opts.KubeletRoot, n, opts.Log)
-	if n.ledger, err = specs.Load(); err != nil {
+	n.servers = plugin.NewServers(opts.KubeletRoot, opts.KubeletSocket, n, opts.Log)
+	if n.ledger, err = plugin.ReadSpecs(opts.CDIDir); err != nil {
 		n.log.Error("some bindings cannot be read", "error", err)
 	}
 	if n.store, err = newStore(specs, n.ledger, opts.RunDir); err != nil {
 		n.log.Error("cannot use the run directory", "error", err)
 	}
+	n.loadHealth()
 	if err := n.loadConfig(); err != nil {
 		return nil, err
 	}
-	n.published.Store(&view{at: n.started, config: n.config.inForce, notReady: errStarting})
+	n.published.Store(&view{at: n.started, config: n.config.inForce})
+	n.ready.Store(&readiness{errStarting})
 	return n, nil
 }
 
@@ -122,6 +144,7 @@ func (n *Node) Run(ctx context.Context) error {
 	defer cancel()
 	parts.Go(func() { n.kube.Run(ctx) })
 	parts.Go(func() { n.opts.Config(ctx, n.text.Set) })
+	parts.Go(func() { n.mps.Run(ctx) })
 	// Nobody waits for the watcher, which may be stuck in the driver.
 	failed := make(chan error, 1)
 	n.configureWatcher(false)
@@ -132,9 +155,14 @@ func (n *Node) Run(ctx context.Context) error {
 		pods, podsChanged := n.kube.Pods.Get()
 		gpus, gpusChanged := n.watcher.State.Get()
 		trial, trialEnded := n.trial.Get()
-		n.turn(ctx, &world{now: time.Now(), text: text, pods: pods, trial: trial, State: gpus})
+		keeper, keeperChanged := n.mps.Status.Get()
+		_, nodeChanged := n.kube.Node.Get()
+		w := &world{now: time.Now(), text: text, pods: pods, trial: trial, State: gpus, mps: keeper, rivals: plugin.Rivals(ctx, n.opts.KubeletRoot)}
+		if n.turn(ctx, w); w.rivals != nil && !n.serving {
+			pause = standbyTick
+		}
 		if time.Since(n.started) < startPatience {
-			pause = startPatience
+			pause = min(pause, startPatience)
 		}
 		select {
 		case <-ctx.Done():
@@ -144,6 +172,10 @@ func (n *Node) Run(ctx context.Context) error {
 		case a := <-n.newAsks:
 			n.asks = append(n.asks, a)
 			n.checkpoint.Forget()
+		case c := <-n.checks:
+			n.checked(c)
+		case <-keeperChanged:
+		case <-nodeChanged:
 		case <-textChanged:
 		case <-podsChanged:
 		case <-gpusChanged:
@@ -157,43 +189,40 @@ func (n *Node) turn(ctx context.Context, w *world) {
 	n.reconfigure(w)
 	demands := n.observePods(w)
 	n.release(w)
-	status := n.observeGPUs(w)
+	status := n.observeGPUs(ctx, w)
 	n.tryInterposer(ctx, w)
 	state := sharing.Node{Plan: n.config.plan, Ledger: n.ledger, Demands: demands, Status: status}
 	waiters := n.bind(w, state)
 	state.Ledger = n.ledger
-	n.enforce(w)
+	n.enforce(ctx, w)
 	n.observeTenants(w)
 	n.steer(w)
-	n.noticeDraining(state)
+	n.label(w)
+	n.noticeOffers(w, state)
 	n.notices.endTurn()
 
 	n.published.Store(&view{
-		at: w.now, node: state, config: n.config.inForce, driver: w.Driver,
-		snapshot: n.snapshot(w, state, waiters), notReady: n.notReady(w),
+		at: w.now, node: state, config: n.config.inForce, State: w.State,
+		snapshot: n.snapshot(w, state, waiters),
 	})
 	n.answer(w, state, waiters)
-	settled := n.config.usable && (w.Driver != nil || w.Err != nil)
-	if (settled || w.now.Sub(n.started) >= startPatience) && !reflect.DeepEqual(state, n.advertised) {
+	// Two plugins would hand out the same GPUs. Once registered, though, leaving would take the other's registration along.
+	standby := w.rivals != nil && !n.serving
+	settled := n.config.usable && (w.Driver != nil || w.Err != nil) || w.now.Sub(n.started) >= startPatience
+	if settled && !standby && !reflect.DeepEqual(state, n.advertised) {
 		n.advertised = state
 		n.servers.Advertise(ctx, state.Advertise())
+		n.serving = true
 	}
+	n.ready.Store(&readiness{n.notReady(w)})
 }
 
 // configureWatcher passes on the config in force. With resample, it has the GPUs sampled now in any case.
 func (n *Node) configureWatcher(resample bool) {
 	c := n.config.inForce
-	settings := watcher.Settings{Interval: c.Enforcement.Interval, Paths: Paths(c, n.opts.SysRoot)}
+	settings := watcher.Settings{Interval: c.Enforcement.Interval, Paths: n.opts.Host.Paths(c), Pause: n.pause()}
 	if resample || settings != n.settings {
 		n.settings = settings
 		n.watcher.Configure(settings)
-	}
-}
-
-// Paths returns where a config says that the driver is.
-func Paths(c sharing.Config, sysRoot string) nvml.Paths {
-	return nvml.Paths{
-		Root: c.Flags.Plugin.ContainerDriverRoot, HostRoot: c.Flags.DriverRoot, HostDevRoot: c.Flags.DevRoot,
-		Hook: c.Flags.Plugin.HookPath, Sys: sysRoot,
 	}
 }

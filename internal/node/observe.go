@@ -2,6 +2,7 @@ package node
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -12,6 +13,7 @@ import (
 	"time"
 
 	"gpufrac/internal/kube"
+	"gpufrac/internal/mps"
 	"gpufrac/internal/profile"
 	"gpufrac/internal/watcher"
 	"gpufrac/nvml"
@@ -34,6 +36,8 @@ type world struct {
 	text          profile.Text
 	pods          map[string]kube.Pod
 	trial         trial
+	mps           mps.Status
+	rivals        []string
 	checkpointErr error
 }
 
@@ -51,6 +55,14 @@ func (w *world) device(uuid string) *nvml.Device {
 		}
 	}
 	return nil
+}
+
+// name is how messages call a GPU.
+func (w *world) name(uuid string) string {
+	if device := w.device(uuid); device != nil {
+		return fmt.Sprintf("GPU %d (%s)", device.Index, uuid)
+	}
+	return uuid
 }
 
 // podState is what the loop remembers of a pod that has claims or bindings.
@@ -97,7 +109,10 @@ func (n *Node) observePods(w *world) []sharing.Demand {
 		if claims[uid] == nil {
 			continue
 		}
-		d := sharing.Demand{Pod: pod.Pod, Priority: pod.Priority, Created: pod.Created, Claims: claims[uid], Interpose: n.interposes(pod)}
+		d := sharing.Demand{Pod: pod.Pod, Priority: pod.Priority, Created: pod.Created, Claims: slices.Clone(claims[uid]), Interpose: n.interposes(pod)}
+		for i, c := range d.Claims {
+			d.Claims[i].User = pod.Users[c.Container]
+		}
 		state.asked = state.asked || slices.ContainsFunc(n.asks, func(a *ask) bool { return a.claimOf(d) != nil })
 		described := listed || !n.kube.Connected() || w.now.Sub(state.seen) > apiPatience
 		if d.Complete = !pod.Deleting && (state.asked && described || listed && pod.Claims == len(d.Claims)); d.Complete {
@@ -130,11 +145,16 @@ type gpuState struct {
 	compute   string // how its time is shared out
 	pacer     sharing.Pacer
 	paced     time.Time // when the pacer's last sample was taken
+
+	xids       map[int]int // the counts that have been judged
+	doubleBits int
+	checking   bool
+	mpsDown    time.Time // since when
 }
 
 // observeGPUs attributes each GPU's processes and returns its condition.
-func (n *Node) observeGPUs(w *world) map[string]sharing.Status {
-	if w.Err != nil && !errors.Is(w.Err, nvml.ErrNoDriver) && n.notices.fresh("driver", w.Err.Error()) {
+func (n *Node) observeGPUs(ctx context.Context, w *world) map[string]sharing.Status {
+	if w.Err != nil && !idle(w.Err) && n.notices.fresh("driver", w.Err.Error()) {
 		n.kube.NodeEvent(kube.Warning, "GPUDriverFailed", w.Err.Error())
 	}
 	names := map[string]string{}
@@ -150,31 +170,28 @@ func (n *Node) observeGPUs(w *world) map[string]sharing.Status {
 		g.fresh, g.usages = sampled && reading.Err == nil && silence < staleAfter, nil
 
 		status := sharing.Status{Unsampled: !g.fresh}
-		switch {
-		case g.fresh:
-			g.usages = n.ledger.Attribute(device.UUID, reading.Processes, names)
-		case reading.Err != nil:
-			status.Fault = reading.Err.Error()
-		case silence > hungAfter:
-			status.Fault = "the driver has not answered for over a minute"
+		if g.fresh {
+			processes := slices.DeleteFunc(slices.Clone(reading.Processes), w.isMPSServer)
+			g.usages, status.Busy = n.ledger.Attribute(device.UUID, processes, names), len(reading.Processes) > 0
 		}
 		for _, u := range g.usages {
 			if u.Binding == nil {
-				status.Unclaimed += u.Memory
+				status.Unclaimed, status.Foreign = status.Unclaimed+u.Memory, append(status.Foreign, u.Slots...)
 			}
 		}
-		if status.Fault != "" && n.notices.fresh("fault", device.UUID, status.Fault) {
-			n.log.Error("GPU unhealthy", "gpu", device.Index, "error", status.Fault)
-			n.kube.NodeEvent(kube.Warning, "GPUUnhealthy", fmt.Sprintf("GPU %d (%s): %s", device.Index, device.UUID, status.Fault))
-		}
+		status.Fault, status.Mending = n.judgeHealth(ctx, w, device, silence > hungAfter)
+		status.MPSDown, status.MPSOneUser = n.observeMPS(w, device)
 		statuses[device.UUID] = status
 	}
-	if w.Err != nil {
-		for _, b := range n.ledger {
-			for _, grant := range b.Grants {
+	for _, b := range n.ledger {
+		for _, grant := range b.Grants {
+			if w.Err != nil {
 				statuses[grant.GPU] = sharing.Status{Unsampled: true}
+			} else if w.Driver != nil && w.device(grant.GPU) == nil {
+				statuses[grant.GPU] = sharing.Status{Fault: "the driver no longer lists it"}
 			}
 		}
 	}
+	n.noticeFaults(w, statuses)
 	return statuses
 }

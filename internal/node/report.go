@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"gpufrac/internal/metrics"
+	"gpufrac/internal/watcher"
 	"gpufrac/nvml"
 	"gpufrac/sharing"
 )
@@ -28,7 +29,7 @@ func (n *Node) Alive() error {
 
 // Ready implements metrics.Daemon.
 func (n *Node) Ready() error {
-	if err := n.published.Load().notReady; err != nil {
+	if err := n.ready.Load().err; err != nil {
 		return err
 	}
 	if missing := n.servers.Unregistered(); len(missing) > 0 {
@@ -37,9 +38,16 @@ func (n *Node) Ready() error {
 	return nil
 }
 
+// idle reports whether the driver is down for a reason that is no failure.
+func idle(err error) bool {
+	return errors.Is(err, nvml.ErrNoDriver) || errors.Is(err, watcher.ErrPaused)
+}
+
 func (n *Node) notReady(w *world) error {
 	switch {
-	case errors.Is(w.Err, nvml.ErrNoDriver), w.Err != nil && !n.config.inForce.Flags.FailOnInitError:
+	case w.rivals != nil:
+		return fmt.Errorf("another device plugin is serving this node's GPUs, on %s", strings.Join(w.rivals, ", "))
+	case idle(w.Err), w.Err != nil && !n.config.inForce.Flags.FailOnInitError:
 		return nil
 	case w.Err != nil:
 		return w.Err
@@ -61,11 +69,24 @@ func (n *Node) snapshot(w *world, state sharing.Node, waiters map[string]sharing
 	for _, k := range n.kills {
 		s.Kills = append(s.Kills, k.Kill)
 	}
+	for _, gpu := range w.GPUs() {
+		if gpu.Missing != "" {
+			s.GPUs = append(s.GPUs, metrics.GPU{GPU: gpu})
+		}
+	}
 	for i, device := range w.devices() {
 		reading, status := w.Readings[device.UUID], state.Status[device.UUID]
 		gpu := metrics.GPU{
 			GPU: device.GPU, Mode: sharing.Offer{}.String(), Healthy: status.Fault == "",
-			Allocated: state.Ledger.Allocated(device.UUID), XIDs: reading.XIDCounts,
+			Allocated: state.Ledger.Allocated(device.UUID), XIDs: reading.XIDCounts, Instances: map[string]int{},
+		}
+		for _, instance := range reading.Inventory {
+			gpu.Instances[instance.Profile]++
+		}
+		for name, gpus := range n.mpsGroups {
+			if slices.Contains(gpus, device.UUID) {
+				gpu.MPSUp = new(map[bool]float64{true: 1}[w.mps.Down(name, device.UUID) == ""])
+			}
 		}
 		if i < len(state.Plan.Offers) {
 			gpu.Mode = state.Plan.Offers[i].String()
@@ -76,7 +97,7 @@ func (n *Node) snapshot(w *world, state sharing.Node, waiters map[string]sharing
 				gpu.Unclaimed = new(float64(status.Unclaimed))
 			}
 		}
-		s.DriverVersion, s.GPUs = w.Driver.Version, append(s.GPUs, gpu)
+		s.DriverVersion, s.GPUs = w.Driver.Driver, append(s.GPUs, gpu)
 		s.Containers = append(s.Containers, n.containers(w, device)...)
 	}
 	return s
@@ -102,7 +123,7 @@ func (n *Node) containers(w *world, device *nvml.Device) []metrics.Container {
 			t.peak = max(t.peak, t.Memory)
 			c.Used, c.Peak = new(float64(t.Memory)), new(float64(t.peak))
 		}
-		if t.certain && reading.ProcessUtilization {
+		if t.certain && reading.ProcessUtilization && t.MPS == nil { // the driver books a client's time to its server
 			if t.Utilization > 0 {
 				t.busy = w.now
 			}
@@ -112,11 +133,16 @@ func (n *Node) containers(w *world, device *nvml.Device) []metrics.Container {
 			c.Denied, c.Throttled = new(float64(t.report.Denied[device.UUID])), new(t.report.Throttled.Seconds())
 		}
 		switch {
+		case grant.Kind == sharing.Isolated:
+			c.MemoryBy, c.ComputeBy = "mig", "mig"
 		case grant.Kind != sharing.Capped || n.config.inForce.Enforcement.Action == "report":
 		case t.report == nil || t.goesAround(w, device):
 			c.MemoryBy = "watcher"
 		default:
 			c.MemoryBy, c.ComputeBy = "interposer", g.compute
+		}
+		if t.MPS != nil && n.limitsThreads(device.UUID) {
+			c.ComputeBy = "mps"
 		}
 		containers = append(containers, c)
 	}

@@ -1,8 +1,8 @@
 package node
 
 import (
+	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -26,10 +26,17 @@ type store struct {
 }
 
 type stored struct {
-	bindings   sharing.Ledger
-	driver     *nvml.Driver // whose device nodes the spec names
-	interposer *interposer.Installation
+	bindings sharing.Ledger
+	edits    []specs.ContainerEdits
 }
+
+// A hitch keeps a spec from being written for now, and is no failure of the store.
+type hitch struct {
+	text      string
+	oldServes bool // a container may start on the spec that it has
+}
+
+func (h hitch) Error() string { return h.text }
 
 func newStore(specs *plugin.Specs, ledger sharing.Ledger, runDir string) (store, error) {
 	s := store{specs: specs, pods: map[string]stored{}, runDir: runDir, open: map[string]*interposer.Files{}}
@@ -48,38 +55,32 @@ func newStore(specs *plugin.Specs, ledger sharing.Ledger, runDir string) (store,
 
 // save makes sure that the specs which a pod needs are there and current.
 // Bindings without a nonce need none: the kubelet's checkpoint is their record.
-func (s *store) save(w *world, bindings sharing.Ledger) error {
-	bindings = slices.DeleteFunc(slices.Clone(bindings), func(b sharing.Binding) bool { return b.Nonce == "" })
-	if len(bindings) == 0 || w.Driver == nil {
+func (s *store) save(w *world, bindings sharing.Ledger, more func(*world, sharing.Binding) specs.ContainerEdits) error {
+	next := stored{bindings: slices.DeleteFunc(slices.Clone(bindings), func(b sharing.Binding) bool { return b.Nonce == "" })}
+	if len(next.bindings) == 0 || w.Driver == nil {
 		return nil
 	}
 	if err := s.saveDriver(w); err != nil {
 		return err
 	}
+	for _, b := range next.bindings {
+		edits, err := s.libraries(w, b)
+		for _, grant := range b.Grants {
+			device, failure := deviceEdits(w, grant)
+			edits, err = nvml.Join(edits, device), cmp.Or(failure, err)
+		}
+		if err != nil {
+			return err
+		}
+		next.edits = append(next.edits, nvml.Join(edits, more(w, b)))
+	}
 	uid := bindings[0].Pod.UID
-	if old := s.pods[uid]; old.driver == w.Driver && old.interposer == w.trial.installation && reflect.DeepEqual(old.bindings, bindings) && s.specs.HasPod(uid) {
+	if reflect.DeepEqual(s.pods[uid], next) && s.specs.HasPod(uid) {
 		return nil
 	}
-	err := s.specs.WritePod(bindings, func(b sharing.Binding) (edits specs.ContainerEdits, err error) {
-		libraries, err := s.libraries(w, b)
-		if err != nil {
-			return edits, err
-		}
-		edits.Mounts, edits.Hooks = slices.Clone(libraries.Mounts), slices.Clone(libraries.Hooks)
-		for _, grant := range b.Grants {
-			device := w.device(grant.GPU)
-			if device == nil {
-				return edits, fmt.Errorf("GPU %s is gone from this node", grant.GPU)
-			}
-			edits.DeviceNodes = append(edits.DeviceNodes, device.Edits.DeviceNodes...)
-			edits.Mounts = append(edits.Mounts, device.Edits.Mounts...)
-			edits.Hooks = append(edits.Hooks, device.Edits.Hooks...)
-			edits.AdditionalGIDs = append(edits.AdditionalGIDs, device.Edits.AdditionalGIDs...)
-		}
-		return edits, nil
-	})
+	err := s.specs.WritePod(next.bindings, next.edits)
 	if err == nil {
-		s.pods[uid] = stored{bindings, w.Driver, w.trial.installation}
+		s.pods[uid] = next
 	}
 	return err
 }

@@ -50,7 +50,7 @@ func (n *Node) observeTenants(w *world) {
 			n.listen(w, device, &t)
 			g.tenants = append(g.tenants, t)
 			grant, _ := b.Grant(device.UUID)
-			runners[keyOf(b)] = sharing.Runner{Share: grant.Share, Priority: w.pods[b.Pod.UID].Priority, Utilization: t.Utilization, Paced: t.report != nil && t.certain}
+			runners[keyOf(b)] = sharing.Runner{Share: grant.Share, Priority: w.pods[b.Pod.UID].Priority, Utilization: t.Utilization, Paced: t.report != nil && t.certain && b.MPS == nil}
 		}
 		if g.compute = n.compute(w, device); !g.fresh {
 			g.pacer = sharing.Pacer{}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -35,6 +36,11 @@ func ownerIn(cgroups string) sharing.Owner {
 func (w *Watcher) ownerOf(pid int) sharing.Owner {
 	cgroups, _ := os.ReadFile(filepath.Join(w.procRoot, strconv.Itoa(pid), "cgroup"))
 	return ownerIn(string(cgroups))
+}
+
+// Of returns those of pids that are in owner's container.
+func (w *Watcher) Of(owner sharing.Owner, pids []int) []int {
+	return slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return w.ownerOf(pid) != owner })
 }
 
 // Kill sends SIGKILL to those of pids that are still in owner's container, and returns how many were.

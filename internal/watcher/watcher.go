@@ -1,22 +1,28 @@
-// Package watcher keeps the driver open, samples each GPU, and knows which
-// container a process is in. Only its own goroutines ever wait for the driver.
+// Package watcher keeps the driver open, samples and partitions each GPU, and
+// knows which container a process is in. Only its own goroutines ever wait for the driver.
 package watcher
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
+	"slices"
 	"sync"
 	"time"
 
 	"gpufrac/internal/wake"
 	"gpufrac/nvml"
+	"gpufrac/sharing"
 )
 
 // ErrReplaced says that another NVML has been installed than the one loaded.
 // The loader never lets go of the first, so only a new program image can go on.
 var ErrReplaced = errors.New("the driver's library has been replaced")
+
+// ErrPaused says that the driver has been let go of, so that somebody else can change the GPUs.
+var ErrPaused = errors.New("paused")
 
 const (
 	retryInterval = time.Second
@@ -27,6 +33,7 @@ const (
 type Settings struct {
 	Paths    nvml.Paths
 	Interval time.Duration
+	Pause    string // why the driver is to be left alone, if it is
 }
 
 // State is the driver as last seen. It is zero until the first attempt to open it has ended.
@@ -37,12 +44,18 @@ type State struct {
 	Readings map[string]Reading // by UUID
 }
 
-// A Reading is the latest sample of a GPU, with the owners of its processes.
-type Reading struct {
-	nvml.Sample
-	Taken     time.Time // when the sampling began
-	Err       error
-	XIDCounts map[int]int
+// GPUs describes the GPUs with their latest instances.
+func (s State) GPUs() []sharing.GPU {
+	if s.Driver == nil {
+		return nil
+	}
+	gpus := s.Driver.GPUs()
+	for i, gpu := range gpus {
+		if reading, sampled := s.Readings[gpu.UUID]; sampled {
+			gpus[i].Instances = reading.Inventory
+		}
+	}
+	return gpus
 }
 
 // A Watcher watches the GPUs of one node.
@@ -53,16 +66,22 @@ type Watcher struct {
 	procRoot string
 	log      *slog.Logger
 	settings wake.Value[Settings]
-	library  string // the file that has been loaded
+	wishes   wake.Value[map[string]Wish]
+	reopen   wake.Value[struct{}]
+	library  string             // the file that has been loaded
+	memories map[string]*memory // by UUID
 }
 
 // New returns a watcher that does nothing until it is configured and run.
 func New(procRoot string, log *slog.Logger) *Watcher {
-	return &Watcher{procRoot: procRoot, log: log}
+	return &Watcher{procRoot: procRoot, log: log, memories: map[string]*memory{}}
 }
 
 // Configure changes the settings, and has every GPU sampled at once.
 func (w *Watcher) Configure(s Settings) { w.settings.Set(s) }
+
+// Reopen asks for fresh handles of the GPUs.
+func (w *Watcher) Reopen() { w.reopen.Set(struct{}{}) }
 
 // Run opens the driver, and again whenever it has gone, until ctx ends or the
 // library is replaced. It can outlive ctx by as long as the driver hangs.
@@ -70,14 +89,18 @@ func (w *Watcher) Run(ctx context.Context) error {
 	var lastFailure string
 	for {
 		settings, reconfigured := w.settings.Get()
-		err := w.session(ctx, settings.Paths)
+		err := w.session(ctx, settings)
 		if ctx.Err() != nil {
 			return nil
 		}
 		if errors.Is(err, ErrReplaced) {
 			return err
 		}
-		if err == nil {
+		if change := (modeChange{}); errors.As(err, &change) {
+			w.changeMode(settings.Paths, change)
+			continue
+		}
+		if err == nil || errors.Is(err, nvml.ErrChanged) {
 			continue
 		}
 		if old, _ := w.State.Get(); old.Driver != nil || err.Error() != lastFailure {
@@ -93,16 +116,21 @@ func (w *Watcher) Run(ctx context.Context) error {
 }
 
 func (w *Watcher) report(err error) {
-	if errors.Is(err, nvml.ErrNoDriver) {
-		w.log.Info("idle until a driver appears", "reason", err)
+	if errors.Is(err, nvml.ErrNoDriver) || errors.Is(err, ErrPaused) {
+		w.log.Info("idle", "reason", err)
 	} else {
 		w.log.Error("cannot use the driver; will keep trying", "error", err)
 	}
 	w.State.Set(State{Err: err})
 }
 
-// session opens the driver and samples until it fails, or its paths change.
-func (w *Watcher) session(ctx context.Context, paths nvml.Paths) error {
+// session opens the driver and samples until it fails, or has to be opened afresh.
+func (w *Watcher) session(ctx context.Context, settings Settings) error {
+	if settings.Pause != "" {
+		return fmt.Errorf("%w: %s", ErrPaused, settings.Pause)
+	}
+	paths := settings.Paths
+	_, reopen := w.reopen.Get()
 	if err := w.checkLibrary(paths); err != nil {
 		return err
 	}
@@ -111,7 +139,7 @@ func (w *Watcher) session(ctx context.Context, paths nvml.Paths) error {
 		return err
 	}
 	defer driver.Close()
-	w.log.Info("driver opened", "version", driver.Version, "gpus", len(driver.Devices))
+	w.log.Info("driver opened", "version", driver.Driver, "gpus", len(driver.Devices))
 	w.State.Set(State{Driver: driver, Opened: time.Now()})
 
 	ctx, stop := context.WithCancelCause(ctx)
@@ -119,19 +147,28 @@ func (w *Watcher) session(ctx context.Context, paths nvml.Paths) error {
 	defer workers.Wait()
 	defer stop(nil)
 	for _, device := range driver.Devices {
-		workers.Go(func() { stop(w.sample(ctx, device)) })
+		m := cmp.Or(w.memories[device.UUID], &memory{xids: map[int]int{}})
+		w.memories[device.UUID] = m
+		workers.Go(func() { stop(w.work(ctx, device, m)) })
+	}
+	for _, gpu := range driver.Missing {
+		workers.Go(func() { stop(w.await(ctx, driver, gpu.Index)) })
 	}
 	check := time.NewTicker(checkInterval)
 	defer check.Stop()
 	for {
 		settings, reconfigured := w.settings.Get()
-		if settings.Paths != paths {
+		if settings.Paths != paths || settings.Pause != "" {
 			return nil
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-reconfigured:
+		case <-reopen:
+			if _, reopen = w.reopen.Get(); !w.stuck() {
+				return nil
+			}
 		case <-check.C:
 			if err := w.checkLibrary(paths); err != nil {
 				return err
@@ -152,36 +189,25 @@ func (w *Watcher) checkLibrary(paths nvml.Paths) error {
 	return nil
 }
 
-// sample is the worker of one GPU. It returns when ctx ends or the whole driver has gone.
-func (w *Watcher) sample(ctx context.Context, device *nvml.Device) error {
-	xids := map[int]int{}
+// stuck reports whether a worker is caught in the driver. Closing it would then wait for that one, and no GPU would be sampled.
+func (w *Watcher) stuck() bool {
+	state, _ := w.State.Get()
+	settings, _ := w.settings.Get()
+	return slices.ContainsFunc(state.Driver.Devices, func(d *nvml.Device) bool {
+		return time.Since(cmp.Or(state.Readings[d.UUID].Taken, state.Opened)) > settings.Interval+checkInterval
+	})
+}
+
+// await returns when a GPU that was missing answers.
+func (w *Watcher) await(ctx context.Context, driver *nvml.Driver, index int) error {
 	for {
-		settings, poked := w.settings.Get()
-		reading := Reading{Taken: time.Now()}
-		reading.Sample, reading.Err = device.Sample()
-		if errors.Is(reading.Err, nvml.ErrDriverGone) {
-			return reading.Err
-		}
-		for i, p := range reading.Processes {
-			reading.Processes[i].Owner = w.ownerOf(p.PID)
-		}
-		for _, xid := range reading.XIDs {
-			w.log.Warn("XID raised", "gpu", device.Index, "xid", xid)
-			xids[xid]++
-		}
-		reading.XIDCounts = maps.Clone(xids)
-		w.State.Update(func(s State) State {
-			readings := map[string]Reading{}
-			maps.Copy(readings, s.Readings)
-			readings[device.UUID] = reading
-			s.Readings = readings
-			return s
-		})
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-poked:
-		case <-time.After(time.Until(reading.Taken.Add(settings.Interval))):
+		case <-time.After(retryInterval):
+		}
+		if driver.Answers(index) && !w.stuck() {
+			return nvml.ErrChanged
 		}
 	}
 }

@@ -1,0 +1,39 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/urfave/cli/v3"
+
+	"gpufrac/internal/mps"
+	"gpufrac/nvml"
+)
+
+func mpsCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "mps",
+		Usage: "keep the MPS control daemons that this node's daemon asks for",
+		Description: `It reads no config: the daemon says which GPUs are in MPS. When it ends, so do the clients.
+
+Example:
+   gpufrac mps --driver-root /run/nvidia/driver`,
+		Flags: append(flagsNamed("log-level", "validations-dir"), newConfigFlags("driver-root", "driver-root-ctr-path", "mps-root")...),
+		Action: func(ctx context.Context, cmd *cli.Command) error {
+			log, err := logger(cmd)
+			config, failure := configOfFlags(cmd)
+			if err := errors.Join(noArguments(cmd), err, failure); err != nil {
+				return err
+			}
+			return mps.Keep(ctx, mps.Root(config.Flags.MPSRoot), host(cmd).Paths(config), log)
+		},
+	}
+}
+
+// selfTestCommand is how the daemon checks a GPU after a fault, in a process that it can afford to lose.
+func selfTestCommand() *cli.Command {
+	return &cli.Command{
+		Name: "selftest", Hidden: true,
+		Action: func(_ context.Context, cmd *cli.Command) error { return nvml.SelfTest(cmd.Args().First()) },
+	}
+}

@@ -1,0 +1,169 @@
+package scenarios
+
+import (
+	"regexp"
+	"strconv"
+	"syscall"
+	"testing"
+
+	core "k8s.io/api/core/v1"
+
+	"gpufrac/e2e/rig"
+)
+
+const (
+	mpsReplicas = "sharing: {mps: {resources: [{name: gpu, replicas: 4}]}}\n" + quick
+	exclusive   = 3
+)
+
+func startMPS(t *testing.T, gpus, config string) node {
+	t.Helper()
+	n := start(t, gpus, config)
+	n.must(n.Keeper.Start())
+	return n
+}
+
+func (n node) computeMode(want int) {
+	n.t.Helper()
+	n.await(func() error {
+		return rig.Want(n.books()[0].ComputeMode == want, "GPU 0 has compute mode %d, want %d", n.books()[0].ComputeMode, want)
+	})
+}
+
+// client checks the driver's books for a pod's process.
+func (n node) client(pod *rig.Pod, want bool) {
+	n.t.Helper()
+	s := n.holds(pod)
+	for _, gpu := range n.books() {
+		for _, p := range gpu.Processes {
+			if p.PID == s.PID {
+				n.want(p.MPS == want, "%s is a client of MPS: %t", pod.Name, p.MPS)
+				return
+			}
+		}
+	}
+	n.t.Fatalf("%s is on no GPU", pod.Name)
+}
+
+func asUser(uid int64, pod *core.Pod) *core.Pod {
+	pod.Spec.SecurityContext = &core.PodSecurityContext{RunAsUser: &uid}
+	return pod
+}
+
+var controlPID = regexp.MustCompile(`(?s).*MPS is up.*?pid=(\d+)`)
+
+func TestAClientIsCappedAndNoneStartsWhileMPSIsDown(t *testing.T) {
+	n := start(t, "t4", mpsReplicas)
+	first := n.Run(rig.Asking("first", "gpu", 1, "gpuload --memory 2Gi"))
+	n.event("first", "WaitingForGPU", "MPS is down", "gpufrac mps does not answer")
+	n.must(n.Keeper.Start())
+	n.client(first, true)
+	n.computeMode(exclusive)
+	n.metric(2*gib+context, "container_memory_used_bytes", "pod=first")
+	n.metric(0, "gpu_memory_unclaimed_bytes")
+	n.metric(1, "container_enforcement_info", "memory=interposer", "compute=mps")
+	// Each process is within MPS's own limit, and the two together are not.
+	n.exits(n.exec(first.Container("main"), "gpuload --memory 2Gi"), 3)
+
+	greedy := rig.Asking("greedy", "gpu", 1, "gpuload --memory 5Gi --uncapped")
+	greedy.Spec.Containers[0].VolumeMounts = []core.VolumeMount{{Name: "shm", MountPath: "/dev/shm"}}
+	n.exits(n.started(n.Run(greedy), "main").Process, 3)
+	n.event("greedy", "GPUSharedMemoryReplaced", "/dev/shm")
+
+	// The control daemon dies, and cannot be started again for now.
+	program := n.Driver.Root + "/usr/bin/nvidia-cuda-mps-control"
+	n.must(syscall.Rename(program, program+".away"))
+	pid, _ := strconv.Atoi(controlPID.FindStringSubmatch(n.Keeper.Log())[1])
+	n.must(syscall.Kill(pid, syscall.SIGKILL))
+	n.metric(0, "gpu_mps_up")
+	n.event("", "GPUMPSDown", "GPU 0")
+	late := n.Run(rig.Asking("late", "gpu", 1, "gpuload"))
+	n.refused(late, "MPS is down")
+	first.Restart(func() {})
+	n.refused(first, "MPS is down")
+	n.computeMode(exclusive)
+
+	n.must(syscall.Rename(program+".away", program))
+	n.client(late, true)
+	n.client(first, true)
+}
+
+func TestLimitsFollowTheRequest(t *testing.T) {
+	n := startMPS(t, "3xt4", `
+sharing:
+  mps:
+    failRequestsGreaterThanOne: false
+    resources: [{name: gpu, devices: [0, 1], replicas: 4}]
+  fractions: {backend: mps}`)
+	n.await(func() error { s, _ := n.Daemon.Scrape(); return s.Within(1, 1, "gpu_mps_up", "gpu=1") })
+	for pod, want := range map[*core.Pod]string{
+		rig.Asking("two", "gpu", 2, "gpuload"):  "25 0=3983M,1=3983M",
+		rig.Fraction("fraction", 30, "gpuload"): "30 0=4780M",
+	} {
+		running := n.run(pod)
+		n.client(running, true)
+		env := running.Container("main").Env
+		got := env["CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"] + " " + env["CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"]
+		n.want(got == want, "%s has the limits %q, want %q", pod.Name, got, want)
+	}
+}
+
+func TestAnOffenderIsTerminatedBeforeItIsSignalled(t *testing.T) {
+	n := startMPS(t, "t4", mpsReplicas)
+	neighbour := n.run(rig.Asking("neighbour", "gpu", 1, "gpuload --busy 30"))
+	offender := n.holds(n.Run(rig.Asking("offender", "gpu", 1, "gpuload --memory 3Gi --uncapped")))
+	n.exec(offender, "gpuload --memory 3Gi --uncapped")
+	n.exits(offender.Process, 137)
+	n.event("offender", "GPUMemoryKill")
+	n.metric(1, "memory_kills_total")
+	n.await(func() error {
+		gpu := n.books()[0]
+		return rig.Want(len(gpu.Processes) == 2 && gpu.ClientsTerminated == 2 && gpu.ClientsCutOff == 0, "the driver has %+v", gpu)
+	})
+	n.alive(neighbour)
+}
+
+func TestAGPUThatLeavesMPSGetsItsComputeModeBack(t *testing.T) {
+	n := startMPS(t, "t4", "sharing: {fractions: {backend: mps}}\n"+quick)
+	n.labels("gpufrac/mps=true", "nvidia.com/mps.capable=true")
+	n.computeMode(exclusive)
+	all := n.run(rig.Fraction("all", 100, "gpuload"))
+	n.client(all, false)
+	n.computeMode(0)
+	all.Delete()
+
+	pod := n.run(rig.Fraction("pod", 25, "gpuload --busy 10"))
+	n.restartDaemon()
+	n.must(n.Configure("sharing: {}"))
+	n.event("", "GPUDraining", "default/pod")
+	n.client(pod, true)
+
+	// Even a keeper that was killed leaves the mode to the next one.
+	n.Keeper.Kill()
+	pod.Delete()
+	next := n.Run(rig.Asking("next", "gpu", 1, "gpuload"))
+	n.refused(next, "has yet to leave MPS")
+	n.must(n.Keeper.Start())
+	n.computeMode(0)
+	n.client(next, false)
+	n.labels("gpufrac/mps=", "nvidia.com/mps.capable=false")
+}
+
+func TestClientsOfTwoUIDsShareAServerThatAllowsIt(t *testing.T) {
+	n := startMPS(t, "t4", mpsReplicas)
+	n.client(n.Run(asUser(0, rig.Asking("root", "gpu", 1, "gpuload"))), true)
+	n.client(n.Run(asUser(1000, rig.Asking("user", "gpu", 1, "gpuload"))), true)
+}
+
+func TestOnAnOlderDriverASecondUIDGoesElsewhereOrWaits(t *testing.T) {
+	n := startMPS(t, "2xt4 --sparse", "sharing: {fractions: {backend: mps}}\n"+quick)
+	n.metric(1, "gpu_mps_up", "gpu=0")
+	n.metric(1, "gpu_mps_up", "gpu=1")
+	root := n.Run(asUser(0, rig.Fraction("root", 10, "gpuload")))
+	n.on(root, 0)
+	n.on(n.Run(asUser(1000, rig.Fraction("user", 10, "gpuload"))), 1)
+	third := n.Run(asUser(1001, rig.Fraction("third", 10, "gpuload")))
+	n.event("third", "WaitingForGPU", "one UID at a time")
+	root.Delete()
+	n.on(third, 0)
+}

@@ -1,0 +1,57 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+
+	"gpufrac/internal/kube"
+	"gpufrac/plugin"
+	"gpufrac/sharing"
+)
+
+// A Leaver is a container that a return to NVIDIA's plugin concerns.
+type Leaver struct {
+	Pod       string `json:"pod"`
+	Container string `json:"container"`
+	Resource  string `json:"resource"`
+	Drain     bool   `json:"drain"` // it must end first; otherwise it can run on until the node reboots
+	Why       string `json:"why"`
+}
+
+// Leaving lists them, those to drain first. Without an API server, pods that have ended may be among them.
+func (n Node) Leaving(ctx context.Context, client *kube.Client) ([]Leaver, error) {
+	claims, err := plugin.NewCheckpoint(n.KubeletRoot).Claims()
+	ledger, failure := plugin.ReadSpecs(n.CDIDir)
+	if err := errors.Join(err, failure); err != nil {
+		return nil, err
+	}
+	var pods map[string]kube.Pod
+	if client.Connected() {
+		if pods, err = client.ListPods(ctx); err != nil {
+			return nil, fmt.Errorf("listing the node's pods: %w", err)
+		}
+	}
+	leavers := []Leaver{}
+	for _, uid := range slices.Sorted(maps.Keys(claims)) {
+		if pod, listed := pods[uid]; pods != nil && (!listed || pod.Finished) {
+			continue
+		}
+		for _, c := range claims[uid] {
+			b := sharing.Binding{Pod: sharing.Pod{UID: uid}}
+			if at := slices.IndexFunc(ledger, func(b sharing.Binding) bool { return b.Nonce == c.Nonce }); at >= 0 {
+				b = ledger[at]
+			}
+			if drain, why := c.Leaving(b); why != "" {
+				leavers = append(leavers, Leaver{cmp.Or(pods[uid].Pod, b.Pod).String(), c.Container, c.Resource, drain, why})
+			}
+		}
+	}
+	slices.SortStableFunc(leavers, func(a, b Leaver) int {
+		return cmp.Or(map[bool]int{true: -1}[a.Drain]-map[bool]int{true: -1}[b.Drain], cmp.Compare(a.Pod, b.Pod))
+	})
+	return leavers, nil
+}

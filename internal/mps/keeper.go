@@ -1,0 +1,228 @@
+package mps
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net"
+	"net/http"
+	"os"
+	"regexp"
+	"slices"
+	"sync"
+	"time"
+
+	"gpufrac/internal/wake"
+	"gpufrac/nvml"
+)
+
+const lookInterval = time.Second
+
+// A keeper runs the control daemons that the node daemon last asked for, and starts again those that die.
+type keeper struct {
+	modes
+	log    *slog.Logger
+	wanted wake.Value[map[string][]string] // nil until the node daemon has said
+	groups wake.Value[map[string]group]
+}
+
+type group struct {
+	State
+	control *control // nil unless it runs
+}
+
+// Keep runs until ctx ends. It then stops the control daemons and restores the compute modes.
+func Keep(ctx context.Context, root Root, paths nvml.Paths, log *slog.Logger) error {
+	k := &keeper{modes: modes{root: root, paths: paths, holders: map[string]string{}}, log: log}
+	server, err := k.listen(ctx)
+	if err != nil {
+		return err
+	}
+	defer server.Close()
+	// Clients of any UID make files here. The kubelet makes a hostPath for root alone.
+	if info, err := os.Stat("/dev/shm"); err == nil && info.Mode().Perm() != 0o777 {
+		if err := os.Chmod("/dev/shm", 0o777|os.ModeSticky); err != nil {
+			log.Warn("only root's clients will be able to connect", "error", err)
+		}
+	}
+	log.Info("started", "root", root)
+
+	ctx, cancel := context.WithCancel(ctx)
+	var running sync.WaitGroup
+	err = k.supervise(ctx, &running)
+	cancel()
+	running.Wait()
+	return errors.Join(err, k.restore(func(string) bool { return false }))
+}
+
+func (k *keeper) supervise(ctx context.Context, running *sync.WaitGroup) error {
+	var loaded, lastFailure string
+	for started := map[string]bool{}; ctx.Err() == nil; {
+		wanted, rewanted := k.wanted.Get()
+		_, changed := k.groups.Get()
+		for name := range wanted {
+			if !started[name] {
+				started[name] = true
+				running.Go(func() { k.keep(ctx, name) })
+			}
+		}
+		gpus := slices.Concat(slices.Collect(maps.Values(wanted))...)
+		err := k.restore(func(uuid string) bool { return wanted == nil || slices.Contains(gpus, uuid) })
+		if failure := fmt.Sprint(err); err != nil && failure != lastFailure {
+			k.log.Error("cannot restore a compute mode; will keep trying", "error", err)
+		}
+		lastFailure = fmt.Sprint(err)
+		// A process can load only one file as NVML in its life.
+		library, _ := k.paths.Library()
+		if loaded = cmp.Or(loaded, library); library != "" && library != loaded {
+			return errors.New("the driver has been replaced, so this program must start afresh")
+		}
+		select {
+		case <-ctx.Done():
+		case <-rewanted:
+		case <-changed:
+		case <-time.After(lookInterval):
+		}
+	}
+	return nil
+}
+
+// keep looks after one control daemon.
+func (k *keeper) keep(ctx context.Context, name string) {
+	for ctx.Err() == nil {
+		wanted, changed := k.wanted.Get()
+		var retry <-chan time.Time
+		if gpus := wanted[name]; len(gpus) > 0 {
+			err := k.serve(ctx, name, gpus)
+			if k.drop(name); err == nil {
+				k.set(name, group{})
+				continue
+			}
+			if groups, _ := k.groups.Get(); groups[name].Down != err.Error() {
+				k.log.Error("MPS is down; will keep trying", "gpus", gpus, "error", err)
+			}
+			k.set(name, group{State: State{Down: err.Error()}})
+			retry = time.After(lookInterval)
+		}
+		select {
+		case <-ctx.Done():
+		case <-changed:
+		case <-retry:
+		}
+	}
+}
+
+// serve runs a control daemon until it fails or, having no client, is wanted on other GPUs or on none.
+func (k *keeper) serve(ctx context.Context, name string, gpus []string) error {
+	if err := k.take(name, gpus); err != nil {
+		return err
+	}
+	c, err := startControl(ctx, k.root, k.paths, name, gpus)
+	if err != nil {
+		return err
+	}
+	defer c.stop()
+	defer k.set(name, group{State: State{Down: "its control daemon has stopped"}})
+	k.log.Info("MPS is up", "gpus", gpus, "pid", c.pid, "multiUser", !c.oneUser)
+	for {
+		wanted, changed := k.wanted.Get()
+		state, err := c.look(ctx, gpus)
+		if ctx.Err() != nil {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if !slices.Equal(wanted[name], gpus) {
+			if clients, err := c.clients(ctx); err != nil || len(clients) == 0 {
+				k.log.Info("MPS is no longer wanted as it was", "gpus", gpus)
+				return err
+			}
+		}
+		k.set(name, group{state, c})
+		select {
+		case <-ctx.Done():
+		case <-c.exited:
+			return c.err
+		case <-changed:
+		case <-time.After(lookInterval):
+		}
+	}
+}
+
+func (k *keeper) set(name string, g group) {
+	k.groups.Update(func(old map[string]group) map[string]group {
+		groups := map[string]group{}
+		maps.Copy(groups, old)
+		groups[name] = g
+		return groups
+	})
+}
+
+func (k *keeper) listen(ctx context.Context) (*http.Server, error) {
+	if k.root.call(ctx, groupsRoute, nil, new(any)) == nil {
+		return nil, fmt.Errorf("another gpufrac mps is running on %s", k.root)
+	}
+	_ = os.Remove(k.root.socket()) // listening fails if this has
+	if err := os.MkdirAll(k.root.path(), 0o700); err != nil {
+		return nil, err
+	}
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", k.root.socket())
+	if err != nil {
+		return nil, err
+	}
+	mux := http.NewServeMux()
+	mux.Handle("POST "+groupsRoute, route(k.want))
+	mux.Handle("POST "+terminateRoute, route(k.terminate))
+	server := &http.Server{Handler: mux, ReadHeaderTimeout: linkTimeout}
+	go func() { _ = server.Serve(listener) }() // the node daemon reports a keeper that does not answer
+	return server, nil
+}
+
+func route[Request, Reply any](handle func(context.Context, Request) (Reply, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		var request Request
+		var reply Reply
+		err := json.NewDecoder(r.Body).Decode(&request)
+		if err == nil {
+			reply, err = handle(r.Context(), request)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+			return
+		}
+		_ = json.NewEncoder(w).Encode(reply) // the caller notices
+	}
+}
+
+var plainName = regexp.MustCompile(`^[-\w]+$`)
+
+func (k *keeper) want(_ context.Context, wanted map[string][]string) (map[string]State, error) {
+	for name, gpus := range wanted {
+		if slices.ContainsFunc(append(slices.Clip(gpus), name), func(text string) bool { return !plainName.MatchString(text) }) {
+			return nil, fmt.Errorf("%.64q has a name or a GPU that cannot name a file", name)
+		}
+	}
+	if old, _ := k.wanted.Get(); wanted != nil && (old == nil || !maps.EqualFunc(old, wanted, slices.Equal)) {
+		k.wanted.Set(wanted)
+	}
+	states := map[string]State{}
+	groups, _ := k.groups.Get()
+	for name, g := range groups {
+		states[name] = g.State
+	}
+	return states, nil
+}
+
+func (k *keeper) terminate(ctx context.Context, pids []int) (_ struct{}, err error) {
+	groups, _ := k.groups.Get()
+	for _, g := range groups {
+		if g.control != nil {
+			err = errors.Join(err, g.control.terminate(ctx, pids))
+		}
+	}
+	return struct{}{}, err
+}

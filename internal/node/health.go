@@ -1,0 +1,168 @@
+package node
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"gpufrac/internal/kube"
+	"gpufrac/nvml"
+	"gpufrac/sharing"
+)
+
+const (
+	healthVersion = 1
+	checkTimeout  = time.Minute
+)
+
+// healthFile is stored where a reboot, which resets every GPU, removes it.
+type healthFile struct {
+	Version int                       `json:"version"`
+	GPUs    map[string]sharing.Health `json:"gpus"`
+}
+
+func (n *Node) healthPath() string { return filepath.Join(n.opts.RunDir, "health.json") }
+
+// loadHealth keeps a restart from calling a faulty GPU healthy.
+func (n *Node) loadHealth() {
+	n.health = map[string]sharing.Health{}
+	var file healthFile
+	data, err := os.ReadFile(n.healthPath())
+	if err == nil {
+		err = json.Unmarshal(data, &file)
+	}
+	if err == nil && file.Version != healthVersion {
+		err = fmt.Errorf("it has format version %d, and this release reads version %d", file.Version, healthVersion)
+	}
+	if err == nil {
+		maps.Copy(n.health, file.GPUs)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		n.log.Error("earlier faults cannot be read", "file", n.healthPath(), "error", err)
+	}
+}
+
+func (n *Node) setHealth(uuid string, h sharing.Health) {
+	before := n.health[uuid]
+	if n.health[uuid] = h; before.Cause == h.Cause {
+		return
+	}
+	data, err := json.Marshal(healthFile{healthVersion, n.health})
+	if err = errors.Join(err, writeFile(n.healthPath(), data)); err != nil {
+		n.log.Warn("cannot save a GPU's health for the next start", "error", err)
+	}
+}
+
+// judgeHealth returns a GPU's fault, and whether it is being checked.
+func (n *Node) judgeHealth(ctx context.Context, w *world, device *nvml.Device, hung bool) (fault string, mending bool) {
+	g := n.gpus[device.UUID]
+	reading, sampled := w.Readings[device.UUID]
+	if !sampled && !hung {
+		return n.health[device.UUID].Fault(), false
+	}
+	s := reading.Symptoms
+	s.XIDs, s.DoubleBit = nil, reading.DoubleBits > g.doubleBits
+	for _, xid := range slices.Sorted(maps.Keys(reading.XIDCounts)) {
+		if reading.XIDCounts[xid] > g.xids[xid] {
+			s.XIDs = append(s.XIDs, xid)
+		}
+	}
+	if sampled {
+		g.xids, g.doubleBits = reading.XIDCounts, reading.DoubleBits
+	}
+	if hung {
+		s.Failure = "the driver has not answered for over a minute"
+	} else if reading.Err != nil {
+		s.Failure = reading.Err.Error()
+	}
+	health, due := n.health[device.UUID].Observe(s, n.opts.Health, w.now)
+	n.setHealth(device.UUID, health)
+
+	target := device.UUID
+	if at := slices.IndexFunc(reading.Inventory, func(i sharing.Instance) bool { return i.UUID != "" }); at >= 0 {
+		target = reading.Inventory[at].UUID
+	}
+	if due && !g.checking && (g.fresh && (!device.MIG || target != device.UUID) || reading.Err != nil) {
+		g.checking = true
+		go n.check(ctx, check{gpu: device.GPU, started: w.now, deadHandle: reading.Err != nil}, target, w.Driver.Files["libcuda"])
+	}
+	return health.Fault(), g.fresh && (due || g.checking)
+}
+
+// A check is one run of CUDA on a GPU that has had a fault.
+type check struct {
+	gpu        sharing.GPU
+	started    time.Time
+	deadHandle bool
+	failure    string
+}
+
+// check tells the loop only once the process has gone, so those that are stuck in the driver do not pile up.
+func (n *Node) check(ctx context.Context, c check, target, libcuda string) {
+	limited, cancel := context.WithTimeout(ctx, checkTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(limited, n.opts.SelfTest[0], append(slices.Clone(n.opts.SelfTest[1:]), libcuda)...)
+	cmd.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+target)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		if c.failure = fmt.Sprintf("%.300s", bytes.TrimSpace(bytes.TrimPrefix(output, []byte("gpufrac:")))); c.failure == "" {
+			c.failure = err.Error()
+		}
+	}
+	select {
+	case n.checks <- c:
+	case <-ctx.Done():
+	}
+}
+
+func (n *Node) checked(c check) {
+	uuid := c.gpu.UUID
+	n.gpus[uuid].checking = false
+	if state, _ := n.watcher.State.Get(); c.deadHandle && c.failure == "" && state.Readings[uuid].Err != nil {
+		c.failure = "CUDA works, and NVML does not"
+		n.watcher.Reopen()
+	}
+	if n.setHealth(uuid, n.health[uuid].Checked(c.failure, c.started, time.Now())); n.health[uuid].Cause != "" {
+		return
+	}
+	message := fmt.Sprintf("GPU %d (%s) has passed its check, and is offered again", c.gpu.Index, uuid)
+	n.log.Info("GPU recovered", "gpu", c.gpu.Index)
+	n.kube.NodeEvent(kube.Normal, "GPURecovered", message)
+	for _, b := range n.ledger.On(uuid) {
+		n.kube.PodEvent(b.Pod, kube.Normal, "GPURecovered", message)
+	}
+}
+
+// noticeFaults tells the node of each fault and what keeps it from ending, and each tenant once.
+func (n *Node) noticeFaults(w *world, statuses map[string]sharing.Status) {
+	tell := func(message string) {
+		if n.notices.fresh("fault", message) {
+			n.log.Error("GPU unhealthy", "detail", message)
+			n.kube.NodeEvent(kube.Warning, "GPUUnhealthy", message)
+		}
+	}
+	for _, gpu := range w.GPUs() {
+		if gpu.Missing != "" {
+			tell(fmt.Sprintf("GPU %d is not offered: %s", gpu.Index, gpu.Missing))
+		}
+	}
+	for uuid, status := range statuses {
+		if status.Fault == "" {
+			continue
+		}
+		message := fmt.Sprintf("%s is unhealthy: %s", w.name(uuid), status.Fault)
+		tell(message)
+		for _, b := range n.ledger.On(uuid) {
+			if n.notices.fresh("fault", uuid, b.Pod.UID, b.Pod.Name) {
+				n.kube.PodEvent(b.Pod, kube.Warning, "GPUUnhealthy", message+". No container starts on it until it has recovered; delete the pod to move it")
+			}
+		}
+	}
+}

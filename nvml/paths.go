@@ -1,0 +1,109 @@
+package nvml
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/NVIDIA/nvidia-container-toolkit/pkg/lookup"
+
+	"gpufrac/sharing"
+)
+
+// Host says where the host's own files are, as this process sees them.
+type Host struct {
+	Sys, Proc string
+	// Validations is the directory in which the GPU Operator says that the driver is ready, and where. It may be empty.
+	Validations string
+	// CDIFeatures and CDIDisabledHooks are lists for nvcdi, with commas.
+	CDIFeatures, CDIDisabledHooks string
+}
+
+// Paths says where the driver is, and which of its optional devices containers get.
+type Paths struct {
+	Host
+	Root        string // the driver root as this process sees it; HostRoot if there is nothing there
+	HostRoot    string // the same on the host
+	HostDevRoot string // the host directory that holds dev/; HostRoot if empty
+	Hook        string // nvidia-cdi-hook or nvidia-ctk on the host
+
+	GDS, MOFED, GDRCopy, IMEX, IMEXRequired bool
+
+	devRoot string // HostDevRoot as this process sees it, if the GPU Operator has said
+}
+
+// Paths returns where a config says that the driver is.
+func (h Host) Paths(c sharing.Config) Paths {
+	return Paths{
+		Host: h, Root: c.Flags.Plugin.ContainerDriverRoot, HostRoot: c.Flags.DriverRoot, HostDevRoot: c.Flags.DevRoot, Hook: c.Flags.Plugin.HookPath,
+		GDS: c.Flags.GDS, MOFED: c.Flags.MOFED, GDRCopy: c.Flags.GDRCopy, IMEX: len(c.IMEX.ChannelIDs) > 0, IMEXRequired: c.IMEX.Required,
+	}
+}
+
+// Validated returns the paths as the GPU Operator has them, or ErrNoDriver while it is not ready.
+func (p Paths) Validated() (Paths, error) {
+	if p.Validations == "" {
+		return p, nil
+	}
+	var text []byte
+	for _, name := range []string{"toolkit-ready", "driver-ready"} {
+		var err error
+		if text, err = os.ReadFile(filepath.Join(p.Validations, name)); err != nil {
+			return p, fmt.Errorf("%w: waiting for the GPU Operator to write %s", ErrNoDriver, filepath.Join(p.Validations, name))
+		}
+	}
+	fields := map[string]*string{"NVIDIA_DRIVER_ROOT": &p.HostRoot, "DRIVER_ROOT_CTR_PATH": &p.Root, "NVIDIA_DEV_ROOT": &p.HostDevRoot, "DEV_ROOT_CTR_PATH": &p.devRoot}
+	for line := range strings.Lines(string(text)) {
+		if key, value, _ := strings.Cut(strings.TrimSpace(line), "="); fields[key] != nil {
+			*fields[key] = cmp.Or(strings.Trim(value, `"'`), *fields[key])
+		}
+	}
+	return p, nil
+}
+
+func (p Paths) root() string {
+	if _, err := os.Stat(p.Root); err != nil {
+		return p.HostRoot
+	}
+	return p.Root
+}
+
+var quiet = toolkitLogger{slog.New(slog.DiscardHandler)}
+
+// Library returns the file of the installed NVML, or ErrNoDriver.
+func (p Paths) Library() (string, error) {
+	p, err := p.Validated()
+	if err != nil {
+		return "", err
+	}
+	files, err := lookup.NewLibraryLocator(lookup.WithRoot(p.root()), lookup.WithLogger(quiet)).Locate("libnvidia-ml.so.1")
+	if err != nil || len(files) == 0 {
+		return "", fmt.Errorf("%w: libnvidia-ml.so.1 is not under the driver root %s", ErrNoDriver, p.HostRoot)
+	}
+	return files[0], nil
+}
+
+// Program returns the file of one of the driver's programs.
+func (p Paths) Program(name string) (string, error) {
+	p, err := p.Validated()
+	if err != nil {
+		return "", err
+	}
+	files, err := lookup.NewExecutableLocator(quiet, p.root()).Locate(name)
+	if err != nil || len(files) == 0 {
+		return "", fmt.Errorf("%s is not under the driver root %s", name, p.HostRoot)
+	}
+	return files[0], nil
+}
+
+// procFile reads a file of the kernel's, from the driver root's procfs or else the host's.
+func (p Paths) procFile(name string) (string, error) {
+	text, err := os.ReadFile(filepath.Join(p.root(), "proc", name))
+	if err != nil {
+		text, err = os.ReadFile(filepath.Join(p.Proc, name))
+	}
+	return string(text), err
+}
