@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -54,24 +55,43 @@ func TestTheDaemonCanNeitherDeleteNorEvict(t *testing.T) {
 	for _, rule := range slices.Concat(render[*rbac.ClusterRole](t, "")[0].Rules, render[*rbac.Role](t, "")[0].Rules) {
 		got = append(got, strings.Join(slices.Concat(rule.Resources, rule.ResourceNames, rule.Verbs), " "))
 	}
-	want := []string{"nodes list watch", "pods list watch patch", "events create patch", "configmaps gpufrac list watch"}
+	want := []string{"nodes list watch patch", "pods list watch patch", "events create patch", "configmaps gpufrac list watch"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
 }
 
-func TestTheDaemonAcceptsEveryFlagOfTheChart(t *testing.T) {
-	const values = `{config: {name: mine, default: a}, nvidiaDevRoot: /x, cdi: {nvidiaHookPath: /y}, migStrategy: none,
-		failOnInitError: false, deviceListStrategy: "envvar,cdi-cri", deviceIDStrategy: index}`
-	args := render[*apps.DaemonSet](t, values)[0].Spec.Template.Spec.Containers[0].Args
+func TestTheProgramReadsEveryVariableOfTheChart(t *testing.T) {
+	const values = `{config: {name: mine, default: a}, nvidiaDevRoot: /x, cdi: {nvidiaHookPath: /y, featureFlags: z}, migStrategy: none,
+		failOnInitError: false, deviceListStrategy: "envvar,cdi-cri", deviceIDStrategy: index, deviceDiscoveryStrategy: nvml,
+		compatWithCPUManager: true, gdsEnabled: true, mofedEnabled: false, gdrcopyEnabled: true, gfd: {noTimestamp: true},
+		gpuOperator: {enabled: true}, env: [{name: DP_DISABLE_HEALTHCHECKS, value: "48"}]}`
 	if err := rig.Make("build"); err != nil {
 		t.Fatal(err)
 	}
-	cmd := exec.Command(rig.Path("bin/gpufrac"), args...)
-	cmd.Env = []string{}
-	output, _ := cmd.CombinedOutput()
-	if !strings.Contains(string(output), "--config-map needs an API server") || !slices.Contains(args, "--fail-on-init-error=false") {
-		t.Errorf("%v: %s", args, output)
+	for i, set := range render[*apps.DaemonSet](t, values) {
+		container := set.Spec.Template.Spec.Containers[0]
+		help, _ := exec.Command(rig.Path("bin/gpufrac"), append(container.Args, "--help")...).CombinedOutput()
+		for _, variable := range container.Env {
+			if !regexp.MustCompile(`\$` + variable.Name + `[],]`).Match(help) {
+				t.Errorf("gpufrac %s does not read %s", container.Args, variable.Name)
+			}
+		}
+		if i == 0 && !slices.Contains(container.Env, core.EnvVar{Name: "FAIL_ON_INIT_ERROR", Value: "false"}) {
+			t.Errorf("false is lost from %v", container.Env)
+		}
+	}
+}
+
+func TestEachValuesFileSuitsTheChart(t *testing.T) {
+	for file, want := range map[string]string{
+		"gpu-operator": "nvidia.com/gpu.present", "host-driver": "kubernetes.io/os", "k3s": "kubernetes.io/os", "one-node": "gpufrac/enabled",
+	} {
+		values, err := os.ReadFile("values/" + file + ".yaml")
+		sets := render[*apps.DaemonSet](t, string(values))
+		if err != nil || sets[0].Spec.Template.Spec.NodeSelector[want] == "" || sets[1].Spec.Template.Spec.NodeSelector[want] == "" {
+			t.Errorf("%s: got %v, and no selector %s", file, err, want)
+		}
 	}
 }
 

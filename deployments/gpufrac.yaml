@@ -35,7 +35,7 @@ metadata:
     app.kubernetes.io/instance: "gpufrac"
     app.kubernetes.io/version: "dev"
 rules:
-  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
@@ -113,33 +113,35 @@ spec:
         prometheus.io/scrape: "true"
     spec:
       serviceAccountName: "gpufrac"
-      hostPID: true # NVML lists only the processes that its caller can see
       terminationGracePeriodSeconds: 10
+      hostPID: true # the driver shows only the processes that its caller can see
       priorityClassName: system-node-critical
-      nodeSelector:
-        kubernetes.io/os: linux
       tolerations:
       - effect: NoSchedule
         key: nvidia.com/gpu
         operator: Exists
       - key: CriticalAddonsOnly
         operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
       containers:
         - name: daemon
           image: "localhost/gpufrac:dev"
           imagePullPolicy: IfNotPresent
-          args:
-            - daemon
-            - "--config-map=gpufrac/gpufrac"
-            - --metrics-address=:9400
-            - --driver-root-ctr-path=/driver-root
-            - "--driver-root=/"
-            - "--log-level=info"
-            - "--run-dir=/run/gpufrac"
-            - "--state-dir=/var/lib/gpufrac"
-          env:
+          args: [daemon]
+          env: # and not flags, so that gpufrac doctor has them too
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - {name: DRIVER_ROOT_CTR_PATH, value: "/driver-root"}
+            - {name: GPUFRAC_LOG_LEVEL, value: "info"}
+            - {name: MPS_ROOT, value: "/run/nvidia/mps"}
+            - {name: NVIDIA_DRIVER_ROOT, value: "/"}
+            - {name: GPUFRAC_CONFIG_MAP, value: "gpufrac/gpufrac"}
+            - {name: GPUFRAC_METRICS_ADDRESS, value: ":9400"}
+            - {name: GPUFRAC_MPS_SHM_DIR, value: "/dev/shm/gpufrac-mps"}
+            - {name: GPUFRAC_NODE_LABELS, value: "true"}
+            - {name: GPUFRAC_RUN_DIR, value: "/run/gpufrac"}
+            - {name: GPUFRAC_STATE_DIR, value: "/var/lib/gpufrac"}
           ports:
             - {name: metrics, containerPort: 9400}
           readinessProbe:
@@ -158,6 +160,7 @@ spec:
               memory: 64Mi
           volumeMounts:
             - {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            - {name: mps, mountPath: "/run/nvidia/mps"}
             - {name: kubelet-pods, mountPath: /var/lib/kubelet/pods, readOnly: true, mountPropagation: HostToContainer}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
@@ -166,6 +169,8 @@ spec:
       volumes:
         - name: driver-root
           hostPath: {path: "/", type: DirectoryOrCreate}
+        - name: mps
+          hostPath: {path: "/run/nvidia/mps", type: DirectoryOrCreate}
         - name: kubelet-pods
           hostPath: {path: "/var/lib/kubelet/pods", type: Directory}
         - name: device-plugins # the kubelet keeps it here whatever its root directory is
@@ -176,6 +181,74 @@ spec:
           hostPath: {path: "/var/lib/gpufrac", type: DirectoryOrCreate}
         - name: run
           hostPath: {path: "/run/gpufrac", type: DirectoryOrCreate}
+
+---
+# Source: gpufrac/templates/mps.yaml
+# The daemon gives its node the label that this selects, for as long as a GPU there is in MPS.
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: gpufrac-mps
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpufrac
+      app.kubernetes.io/instance: "gpufrac"
+      app.kubernetes.io/component: mps
+  updateStrategy:
+    type: OnDelete # replacing the pod ends every client on its node
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpufrac
+        app.kubernetes.io/instance: "gpufrac"
+        app.kubernetes.io/component: mps
+    spec:
+      automountServiceAccountToken: false
+      hostPID: true # the driver shows only the processes that its caller can see
+      priorityClassName: system-node-critical
+      tolerations:
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      nodeSelector:
+        gpufrac/mps: "true"
+        kubernetes.io/os: linux
+      containers:
+        - name: mps
+          image: "localhost/gpufrac:dev"
+          imagePullPolicy: IfNotPresent
+          args: [mps]
+          env:
+            - {name: DRIVER_ROOT_CTR_PATH, value: "/driver-root"}
+            - {name: GPUFRAC_LOG_LEVEL, value: "info"}
+            - {name: MPS_ROOT, value: "/run/nvidia/mps"}
+            - {name: NVIDIA_DRIVER_ROOT, value: "/"}
+          securityContext:
+            privileged: true # to open /dev/nvidia*, and to set the compute mode
+            readOnlyRootFilesystem: true
+          resources:
+            requests:
+              cpu: 10m
+              memory: 64Mi
+          volumeMounts:
+            - {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            - {name: mps, mountPath: "/run/nvidia/mps"}
+            - {name: shm, mountPath: /dev/shm}
+      volumes:
+        - name: driver-root
+          hostPath: {path: "/", type: DirectoryOrCreate}
+        - name: mps
+          hostPath: {path: "/run/nvidia/mps", type: DirectoryOrCreate}
+        - name: shm
+          hostPath: {path: "/dev/shm/gpufrac-mps", type: DirectoryOrCreate}
 
 ---
 # Source: gpufrac/templates/check-requests.yaml
@@ -270,7 +343,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, nodes, events]}
   matchConditions:
     - name: daemon
       expression: request.userInfo.username == 'system:serviceaccount:gpufrac:gpufrac'
@@ -278,18 +351,32 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - {name: isPod, expression: "request.resource.resource == 'pods'"}
+    - {name: isNode, expression: "request.resource.resource == 'nodes'"}
+    - {name: isEvent, expression: "request.resource.resource == 'events'"}
     - {name: after, expression: dyn(object)}
     - {name: before, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
     - {name: annotationsAfter, expression: "object.metadata.?annotations.orValue({})"}
     - {name: annotationsBefore, expression: "variables.before.metadata.?annotations.orValue({})"}
+    - {name: labelsAfter, expression: "object.metadata.?labels.orValue({})"}
+    - {name: labelsBefore, expression: "variables.before.metadata.?labels.orValue({})"}
+    - name: labelsChanged
+      expression: >-
+        (variables.labelsAfter.map(key, key) + variables.labelsBefore.map(key, key))
+        .filter(key, variables.labelsAfter[?key] != variables.labelsBefore[?key])
   validations:
     - expression: variables.node != ''
       message: the gpufrac daemon's token must be bound to a pod on a node
     - expression: "!variables.isPod || variables.before.spec.?nodeName.orValue('') == variables.node"
       message: the gpufrac daemon may change only pods on its own node
+    - expression: "!variables.isNode || object.metadata.name == variables.node"
+      message: the gpufrac daemon may change only its own node
     - expression: >-
-        !variables.isPod || (variables.after.spec == variables.before.spec &&
-        variables.after.metadata.?labels == variables.before.metadata.?labels &&
+        variables.isEvent || variables.labelsChanged.all(key, variables.isNode && (key == 'gpufrac/mps' ||
+        key.matches('^nvidia[.]com/(cuda[.]|mig-|(mig|mps)[.]capable$|mig[.]strategy$|gfd[.]timestamp$|vgpu[.]present$|gpu[.])') &&
+        !key.matches('^nvidia[.]com/gpu[.](deploy[.]|workload[.]|present$)')))
+      message: the gpufrac daemon may change only those labels of its node that describe its GPUs
+    - expression: >-
+        variables.isEvent || (variables.after.spec == variables.before.spec &&
         variables.after.metadata.?finalizers == variables.before.metadata.?finalizers &&
         variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
         variables.annotationsBefore.all(key, key.startsWith('gpufrac/') || key in variables.annotationsAfter) &&
@@ -297,7 +384,7 @@ spec:
           variables.annotationsBefore[?key] == variables.annotationsAfter[?key]))
       message: the gpufrac daemon may change only annotations that start with gpufrac/
     - expression: >-
-        variables.isPod || [variables.before, variables.after].all(event,
+        !variables.isEvent || [variables.before, variables.after].all(event,
         event.?source.?component.orValue('') == 'gpufrac' && event.?source.?host.orValue('') == variables.node &&
         (event.involvedObject.kind == 'Pod' || event.involvedObject.kind == 'Node' && event.involvedObject.name == variables.node))
       message: the gpufrac daemon may write only Events that come from its own node

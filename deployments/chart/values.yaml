@@ -22,12 +22,34 @@ runDir: /run/gpufrac
 cdi:
   dir: /var/run/cdi
   nvidiaHookPath: null # nvidia-cdi-hook or nvidia-ctk; default: /usr/bin/nvidia-ctk
+  featureFlags: null # for NVIDIA's CDI generator, with commas
+
+gpuOperator:
+  enabled: false # wait for its readiness files, and take the driver's roots from them
+
+# A second DaemonSet runs MPS, on the nodes whose config uses it.
+mps:
+  root: /run/nvidia/mps
+  shmDir: /dev/shm/gpufrac-mps # every client has this as /dev/shm
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+
+gfd:
+  enabled: true # keep the node labels of GPU Feature Discovery
+  noTimestamp: null
 
 # When set, these beat the keys of the same names in every profile.
 migStrategy: null
 failOnInitError: null
 deviceListStrategy: null
 deviceIDStrategy: null
+deviceDiscoveryStrategy: null
+compatWithCPUManager: null # passDeviceSpecs
+gdsEnabled: null
+mofedEnabled: null
+gdrcopyEnabled: null
+# More variables for the daemon, such as DP_DISABLE_HEALTHCHECKS.
+env: []
 
 metrics:
   port: 9400
@@ -38,7 +60,7 @@ metrics:
 admission:
   # Refuse requests that can never fit, and warn of gpu-fraction: 1, at kubectl apply.
   checkRequests: true
-  # Keep each daemon from changing anything but its own annotations on its own node's pods.
+  # Keep each daemon from changing anything but its own node's GPU labels, and its own annotations there.
   confineDaemon: true
 
 logLevel: info

@@ -34,3 +34,14 @@ data:
     version: v1
     enforcement:
       action: report
+  # Tenants that must not touch each other: any MIG profile, made when a pod asks for it.
+  isolated: |
+    version: v1
+    sharing:
+      mig:
+        - {devices: all, layout: onDemand}
+  # Small servers whose kernels run side by side.
+  servers: |
+    version: v1
+    sharing:
+      fractions: {backend: mps}

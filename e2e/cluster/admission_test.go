@@ -54,18 +54,26 @@ func TestTheDaemonMayChangeOnlyItsOwnNotesOnItsOwnNode(t *testing.T) {
 		_, err := as.Pods("default").Patch(c.ctx, pod, types.StrategicMergePatchType, []byte(text), meta.PatchOptions{})
 		return err
 	}
+	patchNode := func(text string) error {
+		_, err := as.Nodes().Patch(c.ctx, "node1", types.MergePatchType, []byte(text), meta.PatchOptions{})
+		return err
+	}
 	second := func(_ any, err error) error { return err }
 
 	const note = `{"metadata": {"annotations": {"gpufrac/note": "x"}}}`
 	c.must(patch("here", note))
+	c.must(patchNode(`{"metadata": {"labels": {"nvidia.com/gpu.count": "9"}}}`))
 	for what, err := range map[string]error{
-		"another node's pod": patch("elsewhere", note),
-		"another annotation": patch("here", `{"metadata": {"annotations": {"note": "x"}}}`),
-		"a label":            patch("here", `{"metadata": {"labels": {"note": "x"}}}`),
-		"an image":           patch("here", `{"spec": {"containers": [{"name": "main", "image": "x"}]}}`),
-		"a deletion":         as.Pods("default").Delete(c.ctx, "here", meta.DeleteOptions{}),
-		"an eviction":        as.Pods("default").EvictV1(c.ctx, &policy.Eviction{ObjectMeta: meta.ObjectMeta{Name: "here"}}),
-		"other ConfigMaps":   second(as.ConfigMaps("gpufrac").List(c.ctx, meta.ListOptions{})),
+		"another node's pod":  patch("elsewhere", note),
+		"another annotation":  patch("here", `{"metadata": {"annotations": {"note": "x"}}}`),
+		"a label":             patch("here", `{"metadata": {"labels": {"note": "x"}}}`),
+		"the node's profile":  patchNode(`{"metadata": {"labels": {"nvidia.com/device-plugin.config": "x"}}}`),
+		"an Operator's label": patchNode(`{"metadata": {"labels": {"nvidia.com/gpu.deploy.driver": "false"}}}`),
+		"a cordon":            patchNode(`{"spec": {"unschedulable": true}}`),
+		"an image":            patch("here", `{"spec": {"containers": [{"name": "main", "image": "x"}]}}`),
+		"a deletion":          as.Pods("default").Delete(c.ctx, "here", meta.DeleteOptions{}),
+		"an eviction":         as.Pods("default").EvictV1(c.ctx, &policy.Eviction{ObjectMeta: meta.ObjectMeta{Name: "here"}}),
+		"other ConfigMaps":    second(as.ConfigMaps("gpufrac").List(c.ctx, meta.ListOptions{})),
 		"another node's Event": second(as.Events("default").Create(c.ctx, &core.Event{
 			ObjectMeta: meta.ObjectMeta{Name: "x"}, InvolvedObject: core.ObjectReference{Kind: "Node", Name: "node9"},
 			Source: core.EventSource{Component: "gpufrac", Host: "node1"},

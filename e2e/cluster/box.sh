@@ -107,6 +107,7 @@ init() {
 	ip link set lo up
 	# Sockets and logs have fixed paths here. This keeps the boxes apart and the host untouched.
 	for name in /run /var/lib /var/log; do mount -t tmpfs -o mode=755 tmpfs "$name"; done
+	mount -t tmpfs tmpfs /dev/shm
 	[[ $1 == control ]] || init_node "$DIR/$1"
 	touch "$DIR/$1/ready"
 	sleep infinity &

@@ -4,7 +4,7 @@
 #   cluster.sh up NODES GPUS    start it and install the chart; GPUS is a count of H100s, or such as 2xa30,t4
 #   cluster.sh run CMD...       run a command on a node, as the cluster's admin; also build/cluster/run
 #   cluster.sh restart-kubelet  restart a node's kubelet; its containers go on
-#   cluster.sh reboot           kill all of a node's processes, lose its /run, keep its disk, start it again
+#   cluster.sh reboot [GPUS]    kill all of a node's processes, lose its /run, keep its disk, start it again, on other GPUs if given
 #   cluster.sh running          succeed if the cluster is up
 #   cluster.sh down             remove its processes and cgroups; the logs stay until the next up
 #
@@ -37,18 +37,23 @@ source "$REPO/e2e/cluster/box.sh"
 # shellcheck source=e2e/cluster/kubernetes.sh
 source "$REPO/e2e/cluster/kubernetes.sh"
 
+# set_gpus GPUS: choose what nodes have when they next start.
+set_gpus() {
+	[[ $1 =~ ^[a-z0-9,-]+$ ]] || die "GPUS must be a count, or a list such as 2xa30,t4"
+	if [[ $1 =~ ^[0-9]+$ ]]; then echo "${1}xh100-80gb"; else echo "$1"; fi >"$DIR/gpus"
+}
+
 # up NODES GPUS
 up() {
 	local node nodes
 	[[ $1 == [1-9] ]] || die "NODES must be 1 to 9"
-	[[ $2 =~ ^[a-z0-9,-]+$ ]] || die "GPUS must be a count, or a list such as 2xa30,t4"
 	case $DIR in /run/* | /var/lib/* | /var/log/*) die "$DIR would be hidden inside the cluster; move the checkout" ;; esac
 	! holder control >/dev/null || die "the cluster is already up; make cluster-down removes it"
 	down
 	rm -rf "$DIR"
 	mkdir -p "$DIR/control"
 	chmod 700 "$DIR"
-	if [[ $2 =~ ^[0-9]+$ ]]; then echo "${2}xh100-80gb"; else echo "$2"; fi >"$DIR/gpus"
+	set_gpus "$2"
 	printf '#!/usr/bin/env bash\nexec %q run "$@"\n' "$SELF" >"$DIR/run"
 	chmod +x "$DIR/run"
 	mapfile -t nodes < <(seq -f node%g "$1")
@@ -90,6 +95,7 @@ run) inside "$NODE" env LD_LIBRARY_PATH="$GPUSIM_ROOT/usr/lib64" "${@:2}" ;;
 restart-kubelet) stop_kubelet "$NODE" && start_kubelet "$NODE" ;;
 reboot)
 	holder "$NODE" >/dev/null || die "$NODE is not running"
+	[[ -z ${2:-} ]] || set_gpus "$2"
 	stop_box "$NODE"
 	start_node "$NODE"
 	;;

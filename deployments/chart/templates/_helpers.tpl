@@ -16,3 +16,63 @@ app.kubernetes.io/component: daemon
 {{- define "gpufrac.configMap" -}}
 {{ .Values.config.name | default .Release.Name }}
 {{- end }}
+
+{{- define "gpufrac.mpsSelector" -}}
+{{ include "gpufrac.selector" . }}
+app.kubernetes.io/component: mps
+{{- end }}
+
+{{- define "gpufrac.image" -}}
+image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/* What the pods on GPU nodes have in common, but for their node selector. */}}
+{{- define "gpufrac.onGPUNodes" -}}
+hostPID: true # the driver shows only the processes that its caller can see
+{{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "affinity" "tolerations" }}
+{{- with get $.Values $key }}
+{{ dict $key . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes variables by name, and leaves out those that are unset. */}}
+{{- define "gpufrac.env" -}}
+{{- range $name, $value := . }}
+{{- if or $value (kindIs "bool" $value) }}
+- {name: {{ $name }}, value: {{ toString $value | quote }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gpufrac.driverEnv" -}}
+{{- include "gpufrac.env" (dict
+  "NVIDIA_DRIVER_ROOT" .Values.nvidiaDriverRoot
+  "DRIVER_ROOT_CTR_PATH" "/driver-root"
+  "MPS_ROOT" .Values.mps.root
+  "GPUFRAC_VALIDATIONS_DIR" (.Values.gpuOperator.enabled | ternary "/validations" "")
+  "GPUFRAC_LOG_LEVEL" .Values.logLevel) }}
+{{- end }}
+
+{{- define "gpufrac.driverMounts" -}}
+- {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+- {name: mps, mountPath: {{ .Values.mps.root | quote }}}
+{{- if .Values.gpuOperator.enabled }}
+- {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}
+- {name: validations, mountPath: /validations, readOnly: true}
+{{- end }}
+{{- end }}
+
+{{- define "gpufrac.driverVolumes" -}}
+- name: driver-root
+  hostPath: {path: {{ .Values.nvidiaDriverRoot | quote }}, type: DirectoryOrCreate}
+- name: mps
+  hostPath: {path: {{ .Values.mps.root | quote }}, type: DirectoryOrCreate}
+{{- if .Values.gpuOperator.enabled }}
+- name: host # where the Operator says that a driver of the host's own is
+  hostPath: {path: /, type: Directory}
+- name: validations
+  hostPath: {path: /run/nvidia/validations, type: DirectoryOrCreate}
+{{- end }}
+{{- end }}

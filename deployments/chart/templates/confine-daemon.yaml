@@ -9,7 +9,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, nodes, events]}
   matchConditions:
     - name: daemon
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
@@ -17,18 +17,32 @@ spec:
     - name: node
       expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'][?0].orValue('')
     - {name: isPod, expression: "request.resource.resource == 'pods'"}
+    - {name: isNode, expression: "request.resource.resource == 'nodes'"}
+    - {name: isEvent, expression: "request.resource.resource == 'events'"}
     - {name: after, expression: dyn(object)}
     - {name: before, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
     - {name: annotationsAfter, expression: "object.metadata.?annotations.orValue({})"}
     - {name: annotationsBefore, expression: "variables.before.metadata.?annotations.orValue({})"}
+    - {name: labelsAfter, expression: "object.metadata.?labels.orValue({})"}
+    - {name: labelsBefore, expression: "variables.before.metadata.?labels.orValue({})"}
+    - name: labelsChanged
+      expression: >-
+        (variables.labelsAfter.map(key, key) + variables.labelsBefore.map(key, key))
+        .filter(key, variables.labelsAfter[?key] != variables.labelsBefore[?key])
   validations:
     - expression: variables.node != ''
       message: the gpufrac daemon's token must be bound to a pod on a node
     - expression: "!variables.isPod || variables.before.spec.?nodeName.orValue('') == variables.node"
       message: the gpufrac daemon may change only pods on its own node
+    - expression: "!variables.isNode || object.metadata.name == variables.node"
+      message: the gpufrac daemon may change only its own node
     - expression: >-
-        !variables.isPod || (variables.after.spec == variables.before.spec &&
-        variables.after.metadata.?labels == variables.before.metadata.?labels &&
+        variables.isEvent || variables.labelsChanged.all(key, variables.isNode && (key == 'gpufrac/mps' ||
+        key.matches('^nvidia[.]com/(cuda[.]|mig-|(mig|mps)[.]capable$|mig[.]strategy$|gfd[.]timestamp$|vgpu[.]present$|gpu[.])') &&
+        !key.matches('^nvidia[.]com/gpu[.](deploy[.]|workload[.]|present$)')))
+      message: the gpufrac daemon may change only those labels of its node that describe its GPUs
+    - expression: >-
+        variables.isEvent || (variables.after.spec == variables.before.spec &&
         variables.after.metadata.?finalizers == variables.before.metadata.?finalizers &&
         variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
         variables.annotationsBefore.all(key, key.startsWith('gpufrac/') || key in variables.annotationsAfter) &&
@@ -36,7 +50,7 @@ spec:
           variables.annotationsBefore[?key] == variables.annotationsAfter[?key]))
       message: the gpufrac daemon may change only annotations that start with gpufrac/
     - expression: >-
-        variables.isPod || [variables.before, variables.after].all(event,
+        !variables.isEvent || [variables.before, variables.after].all(event,
         event.?source.?component.orValue('') == 'gpufrac' && event.?source.?host.orValue('') == variables.node &&
         (event.involvedObject.kind == 'Pod' || event.involvedObject.kind == 'Node' && event.involvedObject.name == variables.node))
       message: the gpufrac daemon may write only Events that come from its own node

@@ -17,42 +17,41 @@ spec:
       annotations: {{- merge (dict) .Values.podAnnotations $scrape | toYaml | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
-      hostPID: true # NVML lists only the processes that its caller can see
       terminationGracePeriodSeconds: 10
-      {{- range $key := list "priorityClassName" "runtimeClassName" "imagePullSecrets" "nodeSelector" "affinity" "tolerations" }}
-      {{- with get $.Values $key }}
-      {{- dict $key . | toYaml | nindent 6 }}
-      {{- end }}
-      {{- end }}
+      {{- include "gpufrac.onGPUNodes" . | nindent 6 }}
+      nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       containers:
         - name: daemon
-          image: {{ printf "%s:%v" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
-          args:
-            - daemon
-            - {{ printf "--config-map=%s/%s" .Release.Namespace (include "gpufrac.configMap" .) | quote }}
-            - --metrics-address=:{{ .Values.metrics.port }}
-            - --driver-root-ctr-path=/driver-root
-            {{- $flags := dict
-              "default-config" .Values.config.default
-              "driver-root" .Values.nvidiaDriverRoot
-              "dev-root" .Values.nvidiaDevRoot
-              "nvidia-cdi-hook-path" .Values.cdi.nvidiaHookPath
-              "state-dir" .Values.stateDir
-              "run-dir" .Values.runDir
-              "mig-strategy" .Values.migStrategy
-              "fail-on-init-error" .Values.failOnInitError
-              "device-list-strategy" .Values.deviceListStrategy
-              "device-id-strategy" .Values.deviceIDStrategy
-              "log-level" .Values.logLevel }}
-            {{- range $flag, $value := $flags }}
-            {{- if or $value (kindIs "bool" $value) }}
-            - {{ printf "--%s=%v" $flag $value | quote }}
-            {{- end }}
-            {{- end }}
-          env:
+          {{- include "gpufrac.image" . | nindent 10 }}
+          args: [daemon]
+          env: # and not flags, so that gpufrac doctor has them too
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- include "gpufrac.driverEnv" . | trim | nindent 12 }}
+            {{- include "gpufrac.env" (dict
+              "GPUFRAC_CONFIG_MAP" (printf "%s/%s" .Release.Namespace (include "gpufrac.configMap" .))
+              "GPUFRAC_METRICS_ADDRESS" (printf ":%v" .Values.metrics.port)
+              "GPUFRAC_STATE_DIR" .Values.stateDir
+              "GPUFRAC_RUN_DIR" .Values.runDir
+              "GPUFRAC_MPS_SHM_DIR" .Values.mps.shmDir
+              "GPUFRAC_NODE_LABELS" .Values.gfd.enabled
+              "GFD_NO_TIMESTAMP" .Values.gfd.noTimestamp
+              "DEFAULT_CONFIG" .Values.config.default
+              "NVIDIA_DEV_ROOT" .Values.nvidiaDevRoot
+              "NVIDIA_CDI_HOOK_PATH" .Values.cdi.nvidiaHookPath
+              "CDI_FEATURE_FLAGS" .Values.cdi.featureFlags
+              "MIG_STRATEGY" .Values.migStrategy
+              "FAIL_ON_INIT_ERROR" .Values.failOnInitError
+              "DEVICE_LIST_STRATEGY" .Values.deviceListStrategy
+              "DEVICE_ID_STRATEGY" .Values.deviceIDStrategy
+              "DEVICE_DISCOVERY_STRATEGY" .Values.deviceDiscoveryStrategy
+              "PASS_DEVICE_SPECS" .Values.compatWithCPUManager
+              "GDS_ENABLED" .Values.gdsEnabled
+              "MOFED_ENABLED" .Values.mofedEnabled
+              "GDRCOPY_ENABLED" .Values.gdrcopyEnabled) | trim | nindent 12 }}
+            {{- with .Values.env }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
           ports:
             - {name: metrics, containerPort: {{ .Values.metrics.port }}}
           readinessProbe:
@@ -67,15 +66,14 @@ spec:
             readOnlyRootFilesystem: true
           resources: {{- toYaml .Values.resources | nindent 12 }}
           volumeMounts:
-            - {name: driver-root, mountPath: /driver-root, readOnly: true, mountPropagation: HostToContainer}
+            {{- include "gpufrac.driverMounts" . | nindent 12 }}
             - {name: kubelet-pods, mountPath: /var/lib/kubelet/pods, readOnly: true, mountPropagation: HostToContainer}
             - {name: device-plugins, mountPath: /var/lib/kubelet/device-plugins}
             - {name: cdi, mountPath: /var/run/cdi}
             - {name: state, mountPath: {{ .Values.stateDir | quote }}}
             - {name: run, mountPath: {{ .Values.runDir | quote }}}
       volumes:
-        - name: driver-root
-          hostPath: {path: {{ .Values.nvidiaDriverRoot | quote }}, type: DirectoryOrCreate}
+        {{- include "gpufrac.driverVolumes" . | nindent 8 }}
         - name: kubelet-pods
           hostPath: {path: {{ print .Values.kubeletRoot "/pods" | clean | quote }}, type: Directory}
         - name: device-plugins # the kubelet keeps it here whatever its root directory is
