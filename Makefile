@@ -82,7 +82,7 @@ cluster-down: ## Remove that cluster
 	e2e/cluster/cluster.sh down
 
 e2e: ## Run the scenarios on that cluster, starting it if need be (root)
-	e2e/cluster/cluster.sh running || $(MAKE) cluster-up
+	e2e/cluster/cluster.sh running || $(MAKE) cluster-up NODES=3
 	go test -count=1 -timeout 25m -v -tags cluster -bench . -benchtime 5x ./e2e/cluster
 
 clean: ## Remove what was built, but for the installed tools

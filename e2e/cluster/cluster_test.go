@@ -1,6 +1,6 @@
 //go:build cluster
 
-// Package cluster tests the chart and the image on the real cluster that cluster.sh starts, with two GPUs a node.
+// Package cluster tests the chart and the image on the real cluster that cluster.sh starts, with three nodes of two GPUs.
 package cluster
 
 import (
@@ -35,12 +35,23 @@ type cluster struct {
 	config *rest.Config
 }
 
+// connect keeps new pods to node1.
 func connect(t testing.TB) cluster {
+	t.Helper()
+	c := connectAll(t)
+	c.kubectl("cordon node2 node3")
+	t.Cleanup(func() { c.kubectl("uncordon node2 node3") })
+	return c
+}
+
+func connectAll(t testing.TB) cluster {
 	t.Helper()
 	c := cluster{t: t, ctx: context.Background()}
 	c.config = must(clientcmd.BuildConfigFromFlags("", rig.Path("build/cluster/kubeconfig")))(t)
 	c.config.Dial, c.config.QPS = dial, -1
 	c.Clientset = must(kubernetes.NewForConfig(c.config))(t)
+	nodes := must(c.CoreV1().Nodes().List(c.ctx, meta.ListOptions{}))(t).Items
+	c.want(len(nodes) == 3, "these tests need three nodes: make cluster-down e2e")
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(c.kubectl("get pods,events -A -o wide"), c.kubectl("-n gpufrac logs --tail 60 daemonset/gpufrac"))

@@ -112,5 +112,5 @@ start_node() {
 # load_images NODE
 load_images() {
 	local image
-	for image in gpufrac gpufrac-demo; do inside "$1" ctr -n k8s.io images import --local "$REPO/build/$image.tar" >/dev/null; done
+	for image in "$REPO"/build/*.tar; do inside "$1" ctr -n k8s.io images import --local "$image" >/dev/null; done
 }
