@@ -1,9 +1,10 @@
 package packing
 
-import "slices"
-
 // Whole is the share that takes all of a GPU.
 const Whole = 1000
+
+// maxGPUs is the most GPUs that a node has.
+const maxGPUs = 64
 
 // A Pod is what one pod asks of a node.
 type Pod struct {
@@ -18,37 +19,40 @@ type Pod struct {
 type Node struct {
 	cpu, memory int64
 	free        []int16
-	// rooms is free in ascending order, so that the GPUs a share fits on are a suffix.
-	rooms []int16
-	// idle counts the GPUs with nothing on them.
-	idle int
+	// room is the sum of free, and idle counts the GPUs with nothing on them.
+	room, idle int
 }
 
 // NewNode returns a node with cpu millicores, memory MiB and, on each GPU, free
 // thousandths to give. What is overdrawn counts as nothing free.
 func NewNode(cpu, memory int64, free []int) *Node {
-	// One allocation, because Best's time goes to fetching nodes from memory.
-	both := make([]int16, 2*len(free))
-	n := &Node{cpu: max(cpu, 0), memory: max(memory, 0), free: both[:len(free)], rooms: both[len(free):]}
+	n := &Node{cpu: max(cpu, 0), memory: max(memory, 0), free: make([]int16, len(free))}
 	for i, room := range free {
-		n.free[i] = int16(min(max(room, 0), Whole))
-		if room >= Whole {
-			n.idle++
-		}
+		room = min(max(room, 0), Whole)
+		n.free[i] = int16(room)
+		n.room += room
+		n.idle += room / Whole
 	}
-	copy(n.rooms, n.free)
-	slices.Sort(n.rooms)
 	return n
 }
 
 // Fits reports whether n has room for p. A pod that asks for less than nothing fits nowhere.
 func (n *Node) Fits(p Pod) bool {
-	if !p.valid() || p.CPU > n.cpu || p.Memory > n.memory || p.GPUs > len(n.rooms) {
+	if !p.valid() || p.CPU > n.cpu || p.Memory > n.memory {
 		return false
 	}
-	return p.GPUs == 0 || int(n.rooms[len(n.rooms)-p.GPUs]) >= p.Share
+	missing := p.GPUs
+	for _, room := range n.free {
+		if int(room) >= p.Share {
+			missing--
+		}
+	}
+	return missing <= 0
 }
 
 func (p Pod) valid() bool {
 	return p.CPU >= 0 && p.Memory >= 0 && p.GPUs >= 0 && p.Share >= 0
 }
+
+// demand is the pod's thousandths of a GPU in all.
+func (p Pod) demand() float64 { return float64(p.GPUs) * float64(p.Share) }

@@ -5,37 +5,63 @@ package packing
 
 import "slices"
 
+const (
+	// window is how many of the latest GPU pods make up the mix.
+	window = 4096
+	// The model is refreshed for every pod at first, while each changes the mix much.
+	firstPods    = 256
+	refreshEvery = 16
+	// fullerFirst is the cost of each free thousandth. It settles near ties for the
+	// fuller node or GPU, which keeps others empty for large pods and for scaling down.
+	fullerFirst = 0.001
+)
+
 // A Packer places pods by the mix of pods it has seen. The zero value is ready.
 // It is not safe for concurrent use.
-type Packer struct{}
+type Packer struct {
+	// recent is a ring, in which the next pod goes to seen modulo window.
+	recent []Pod
+	seen   uint64
+	model  model
+}
 
 // Learn adds pod to the mix. Call it once for each pod, before the pod is placed.
-func (p *Packer) Learn(Pod) {}
+func (p *Packer) Learn(pod Pod) {
+	// Only pods that could fill some of a GPU say what its room is worth.
+	if !pod.valid() || pod.demand() == 0 || pod.Share > Whole || pod.GPUs > maxGPUs {
+		return
+	}
+	if len(p.recent) < window {
+		p.recent = append(p.recent, pod)
+	} else {
+		p.recent[p.seen%window] = pod
+	}
+	p.seen++
+	if p.seen < firstPods || p.seen%refreshEvery == 0 {
+		p.model.refresh(p.recent)
+	}
+}
 
-// Best returns the index of the node that pod should go to, and the indices of its GPUs there.
-// The node is -1 only if the pod fits on none.
+// Best returns the index of the node that loses the least value to pod, and the
+// indices of the pod's GPUs there, in ascending order. The node is -1 only if the
+// pod fits on none. Among equal nodes, and equal GPUs, the first is taken.
 func (p *Packer) Best(pod Pod, nodes []*Node) (node int, gpus []int) {
-	node, least := -1, 0
+	if !pod.valid() {
+		return -1, nil
+	}
+	node, least := -1, 0.0
+	var ranks ranking
+	ranks.fill(&p.model.worth, pod.Share)
+	var picked []int
 	for i, n := range nodes {
-		room := 0
-		for _, r := range n.rooms {
-			room += int(r)
+		if !n.Fits(pod) {
+			continue
 		}
-		if n.Fits(pod) && (node < 0 || room < least) {
-			node, least = i, room
-		}
-	}
-	if node < 0 || pod.GPUs == 0 {
-		return node, nil
-	}
-	free := nodes[node].free
-	for i, room := range free {
-		if int(room) >= pod.Share {
-			gpus = append(gpus, i)
+		picked = ranks.cheapest(picked[:0], n.free, pod.GPUs)
+		if cost := p.model.loss(n, pod, picked) + fullerFirst*float64(n.room); node < 0 || cost < least {
+			node, least, gpus = i, cost, append(gpus[:0], picked...)
 		}
 	}
-	slices.SortStableFunc(gpus, func(a, b int) int { return int(free[a] - free[b]) })
-	gpus = gpus[:pod.GPUs]
 	slices.Sort(gpus)
 	return node, gpus
 }
