@@ -4,6 +4,7 @@
 #   tools.sh lint      golangci-lint, shellcheck, clang-format, helm
 #   tools.sh cluster   Kubernetes, etcd, containerd, runc, CNI plugins, helm, Prometheus
 #   tools.sh toolchain CUDA's headers and runtime, and glibc 2.17, in build/tools
+#   tools.sh kueue     Kueue's manager, built from source, and helm
 #
 # What is missing is installed from conda-forge, apt or Go modules where that
 # package manager is present. Whatever is still missing is named, and the script fails.
@@ -45,6 +46,10 @@ toolchain="
 cuda conda cuda-cudart-dev=13.2.51
 cuda conda cuda-driver-dev=13.2.51
 glibc-2.17 conda sysroot_linux-64=2.17"
+kueue="
+kueue go sigs.k8s.io/kueue/cmd/kueue@v0.17.8
+helm conda kubernetes-helm=4.2.0"
+go_flags=(-tags "no_btrfs,no_devmapper,no_zfs,no_aufs")
 
 have() {
 	case $1 in
@@ -80,7 +85,7 @@ from_conda() {
 }
 
 from_go() {
-	CGO_ENABLED=0 GOBIN=$TOOLS/bin go install -tags no_btrfs,no_devmapper,no_zfs,no_aufs "$@"
+	CGO_ENABLED=0 GOBIN=$TOOLS/bin go install "${go_flags[@]}" "$@"
 }
 
 from_apt() {
@@ -93,7 +98,8 @@ case ${1:-} in
 lint) table=$lint ;;
 cluster) table=$cluster ;;
 toolchain) table=$toolchain ;;
-*) echo "usage: tools.sh lint|cluster|toolchain" >&2 && exit 2 ;;
+kueue) table=$kueue go_flags=(-gcflags "all=-l -dwarf=false" -ldflags "-s -w") ;; # no inlining or symbols, for a shorter build
+*) echo "usage: tools.sh lint|cluster|toolchain|kueue" >&2 && exit 2 ;;
 esac
 
 mkdir -p "$TOOLS/bin"

@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# The control plane and the nodes. There is no kube-proxy and no DNS, but the API server answers at its Service address.
+# The control plane and the nodes. There is no kube-proxy and no DNS, but the API server answers at its Service address,
+# and calls a webhook at its pod's address.
 
 NET=10.99.0 # the control plane is .1 and nodeN is .(N+1); nodeN's pods are in 10.(100+N).0.0/16
 
@@ -26,7 +27,7 @@ start_control() {
 	daemon control kube-apiserver --etcd-servers http://127.0.0.1:2379 --cert-dir "$c" --advertise-address "$NET.1" \
 		--token-auth-file "$c/tokens.csv" --authorization-mode Node,RBAC --allow-privileged --secure-port 443 \
 		--service-account-issuer test --service-account-key-file "$c/sa.key" --service-account-signing-key-file "$c/sa.key" \
-		--service-cluster-ip-range 10.96.0.0/24 --kubelet-preferred-address-types InternalIP
+		--service-cluster-ip-range 10.96.0.0/24 --kubelet-preferred-address-types InternalIP --enable-aggregator-routing
 	await kube-apiserver test -s "$c/apiserver.crt"
 	await kube-apiserver inside control kubectl get --raw /readyz
 	daemon control kube-controller-manager --kubeconfig "$KUBECONFIG" --leader-elect=false --secure-port 0 \
