@@ -14,10 +14,10 @@ GO_BUILD := go build -ldflags '-X main.version=$(VERSION)'
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 
-.PHONY: help build sim demo test testbed c-testbed test-toolchain bench test-gpu gpu-binaries lint format manifest image cluster-up cluster-down e2e clean
+.PHONY: help build sim demo test testbed c-testbed test-toolchain bench bench-packing test-gpu gpu-binaries lint format manifest image cluster-up cluster-down e2e bench-cluster clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' Makefile
 
 build: interposer ## Build bin/gpufrac and, in lib/gpufrac, the interposer
 	install -D -t lib/gpufrac $(INTERPOSER)
@@ -38,8 +38,12 @@ test-toolchain: ## Test the interposer under sanitizers, on glibc 2.17, and agai
 	hack/tools.sh toolchain
 	go test -count=1 -tags toolchain ./internal/interposer
 
-bench: testbed ## Measure the interposer's cost and the shares of time, on the simulator
+bench: testbed ## Measure the interposer's cost, the shares of time and the extender's speed
 	go test -p 1 -run '^$$' -bench . -benchtime 1x ./internal/interposer ./e2e/scenarios
+	go test -p 1 -run '^$$' -bench . -benchtime 5000x ./internal/controller
+
+bench-packing: ## Replay the trace in NODES_CSV and PODS_CSV through the extender's packing
+	@go run ./e2e/replay -nodes '$(NODES_CSV)' -pods '$(PODS_CSV)'
 
 gpu-binaries: build build/sim/gpuload build/sim/probe ## Build build/gpu, which can be copied to a machine with a GPU
 	go test -c -tags gpu -o build/gpu/gpu.test ./e2e/gpu
@@ -76,14 +80,22 @@ cluster-up: image sim ## Start a private Kubernetes with NODES nodes of GPUS sim
 	hack/tools.sh cluster
 	go build -o build/tools/bin/ github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-cdi-hook ./e2e/stockplugin
 	go run ./hack/image -o build/gpufrac-demo.tar -tag localhost/gpufrac-demo:dev -busybox build/sim/gpuload
+	$(MAKE) build/kube-scheduler.tar
 	e2e/cluster/cluster.sh up $(NODES) $(GPUS)
+
+build/kube-scheduler.tar:
+	go run ./hack/image -o $@ -tag localhost/kube-scheduler:$$(kube-scheduler --version | grep -oE 'v[0-9]+\.[0-9]+\.[0-9]+') $$(command -v kube-scheduler)
 
 cluster-down: ## Remove that cluster
 	e2e/cluster/cluster.sh down
 
 e2e: ## Run the scenarios on that cluster, starting it if need be (root)
 	e2e/cluster/cluster.sh running || $(MAKE) cluster-up NODES=3
-	go test -count=1 -timeout 25m -v -tags cluster -bench . -benchtime 5x ./e2e/cluster
+	go test -count=1 -timeout 25m -v -tags cluster ./e2e/cluster
+
+bench-cluster: ## Measure deadlines on that cluster (root)
+	e2e/cluster/cluster.sh running || $(MAKE) cluster-up NODES=3
+	go test -tags cluster -run '^$$' -bench . -benchtime 5x ./e2e/cluster
 
 clean: ## Remove what was built, but for the installed tools
 	! e2e/cluster/cluster.sh running

@@ -52,10 +52,10 @@ func render[T runtime.Object](t *testing.T, values string) (objects []T) {
 
 func TestTheDaemonCanNeitherDeleteNorEvict(t *testing.T) {
 	var got []string
-	for _, rule := range slices.Concat(render[*rbac.ClusterRole](t, "")[0].Rules, render[*rbac.Role](t, "")[0].Rules) {
+	for _, rule := range slices.Concat(render[*rbac.ClusterRole](t, "")[1].Rules, render[*rbac.Role](t, "")[1].Rules) {
 		got = append(got, strings.Join(slices.Concat(rule.Resources, rule.ResourceNames, rule.Verbs), " "))
 	}
-	want := []string{"nodes list watch patch", "pods list watch patch", "events create patch", "configmaps gpufrac list watch"}
+	want := []string{"nodes list watch patch", "pods list watch patch", "events create patch", "configmaps gpufrac list watch", "configmaps create patch"}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Error(diff)
 	}
@@ -69,11 +69,12 @@ func TestTheProgramReadsEveryVariableOfTheChart(t *testing.T) {
 	if err := rig.Make("build"); err != nil {
 		t.Fatal(err)
 	}
-	for i, set := range render[*apps.DaemonSet](t, values) {
-		container := set.Spec.Template.Spec.Containers[0]
+	sets := render[*apps.DaemonSet](t, values)
+	for i, pod := range []core.PodTemplateSpec{sets[0].Spec.Template, sets[1].Spec.Template, render[*apps.Deployment](t, "scheduler: {enabled: true}")[0].Spec.Template} {
+		container := pod.Spec.Containers[0]
 		help, _ := exec.Command(rig.Path("bin/gpufrac"), append(container.Args, "--help")...).CombinedOutput()
 		for _, variable := range container.Env {
-			if !regexp.MustCompile(`\$` + variable.Name + `[],]`).Match(help) {
+			if !strings.HasPrefix(variable.Name, "POD_") && !regexp.MustCompile(`\$`+variable.Name+`[],]`).Match(help) {
 				t.Errorf("gpufrac %s does not read %s", container.Args, variable.Name)
 			}
 		}
@@ -104,12 +105,14 @@ func TestProfilesReachTheConfigMapAsTheyWereWritten(t *testing.T) {
 
 func TestBadValuesAreRefusedByName(t *testing.T) {
 	for values, want := range map[string]string{
-		"imag: {}":                        "imag",
-		"migStrategy: both":               "migStrategy",
-		"kubeletRoot: relative":           "kubeletRoot",
-		"config: {name: a, map: {b: c}}":  "not both",
-		"config: {default: a}":            "no such profile",
-		"deviceListStrategy: envvar,hook": "deviceListStrategy",
+		"{scheduler: {enabled: true}, controller: {enabled: false}}": "needs controller.enabled",
+		"controller: {handBackAfter: 5}":                             "handBackAfter",
+		"imag: {}":                                                   "imag",
+		"migStrategy: both":                                          "migStrategy",
+		"kubeletRoot: relative":                                      "kubeletRoot",
+		"config: {name: a, map: {b: c}}":                             "not both",
+		"config: {default: a}":                                       "no such profile",
+		"deviceListStrategy: envvar,hook":                            "deviceListStrategy",
 	} {
 		if output, err := helm(values); err == nil || !strings.Contains(output, want) {
 			t.Errorf("%s: got %v, %.200s", values, err, output)

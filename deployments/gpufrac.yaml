@@ -1,4 +1,15 @@
 ---
+# Source: gpufrac/templates/controller-rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpufrac-controller
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+---
 # Source: gpufrac/templates/rbac.yaml
 apiVersion: v1
 kind: ServiceAccount
@@ -25,6 +36,22 @@ data:
     version: v1
 
 ---
+# Source: gpufrac/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpufrac-controller
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+rules:
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [list, watch, patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+---
 # Source: gpufrac/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -39,6 +66,19 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
 ---
+# Source: gpufrac/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpufrac-controller
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpufrac-controller}
+subjects:
+  - {kind: ServiceAccount, name: gpufrac-controller, namespace: "gpufrac"}
+---
 # Source: gpufrac/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -51,6 +91,21 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "gpufrac"}
 subjects:
   - {kind: ServiceAccount, name: "gpufrac", namespace: "gpufrac"}
+---
+# Source: gpufrac/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpufrac-controller
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+rules:
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [gpufrac-controller, gpufrac-scheduler], verbs: [get, update]}
 ---
 # Source: gpufrac/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -67,6 +122,22 @@ rules:
     resources: [configmaps]
     resourceNames: ["gpufrac"]
     verbs: [list, watch]
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]} # its ledger
+---
+# Source: gpufrac/templates/controller-rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpufrac-controller
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpufrac-controller}
+subjects:
+  - {kind: ServiceAccount, name: gpufrac-controller, namespace: "gpufrac"}
+
 ---
 # Source: gpufrac/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -132,6 +203,11 @@ spec:
           env: # and not flags, so that gpufrac doctor has them too
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - {name: GPUFRAC_LEDGER_OWNER, value: "gpufrac/$(POD_NAME)/$(POD_UID)"}
             - {name: DRIVER_ROOT_CTR_PATH, value: "/driver-root"}
             - {name: GPUFRAC_LOG_LEVEL, value: "info"}
             - {name: MPS_ROOT, value: "/run/nvidia/mps"}
@@ -251,6 +327,78 @@ spec:
           hostPath: {path: "/dev/shm/gpufrac-mps", type: DirectoryOrCreate}
 
 ---
+# Source: gpufrac/templates/controller.yaml
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: gpufrac-controller
+  namespace: "gpufrac"
+  labels:
+    app.kubernetes.io/name: gpufrac
+    app.kubernetes.io/instance: "gpufrac"
+    app.kubernetes.io/version: "dev"
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: gpufrac
+      app.kubernetes.io/instance: "gpufrac"
+      app.kubernetes.io/component: controller
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: gpufrac
+        app.kubernetes.io/instance: "gpufrac"
+        app.kubernetes.io/component: controller
+      annotations:
+        prometheus.io/port: "9400"
+        prometheus.io/scrape: "true"
+    spec:
+      serviceAccountName: gpufrac-controller
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+      priorityClassName: system-cluster-critical
+      nodeSelector:
+        kubernetes.io/os: linux
+      tolerations:
+      - effect: NoSchedule
+        key: nvidia.com/gpu
+        operator: Exists
+      - key: CriticalAddonsOnly
+        operator: Exists
+      containers:
+        - name: controller
+          image: "localhost/gpufrac:dev"
+          imagePullPolicy: IfNotPresent
+          args: [controller]
+          env:
+            - {name: GPUFRAC_EXTENDER_ADDRESS, value: "127.0.0.1:9401"}
+            - {name: GPUFRAC_HAND_BACK_AFTER, value: "2m"}
+            - {name: GPUFRAC_LOG_LEVEL, value: "info"}
+            - {name: GPUFRAC_METRICS_ADDRESS, value: ":9400"}
+            - {name: GPUFRAC_NAMESPACE, value: "gpufrac"}
+            - {name: GPUFRAC_PREEMPTION, value: "true"}
+            - {name: GPUFRAC_TAINT, value: "true"}
+          ports:
+            - {name: metrics, containerPort: 9400}
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
+            readOnlyRootFilesystem: true
+          resources:
+            requests:
+              cpu: 50m
+              memory: 128Mi
+
+---
 # Source: gpufrac/templates/check-requests.yaml
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -272,11 +420,16 @@ spec:
     - name: spec-changes
       expression: oldObject == null || object.spec != oldObject.spec
   variables:
-    - name: pod
+    - name: template
       expression: >-
-        request.resource.resource == 'pods' ? dyn(object).spec :
-        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template.spec :
-        dyn(object).spec.template.spec
+        request.resource.resource == 'pods' ? dyn(object) :
+        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template :
+        dyn(object).spec.template
+    - {name: pod, expression: variables.template.spec}
+    - name: spread
+      expression: string(variables.template.?metadata.?annotations[?'gpufrac/gpus'].orValue('')).trim()
+    - name: gpus # 0 if the pod does not say
+      expression: "variables.spread.matches('^0*[0-9]{1,2}$') ? int(variables.spread) : 0"
     - name: limits
       expression: >-
         (variables.pod.containers + variables.pod.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({}))
@@ -284,7 +437,7 @@ spec:
       expression: >-
         variables.limits.map(l, quantity(string(l[?'nvidia.com/gpu-fraction'].orValue('0')))).filter(q, q.isInteger()).map(q, q.asInteger())
   validations:
-    - expression: variables.fractions.all(n, n != 1)
+    - expression: variables.fractions.all(n, n != 1 && n != variables.gpus || n == 0)
       message: "nvidia.com/gpu-fraction: 1 means 1% of a GPU; a whole GPU is 100"
 ---
 # Source: gpufrac/templates/check-requests.yaml
@@ -308,11 +461,16 @@ spec:
     - name: spec-changes
       expression: oldObject == null || object.spec != oldObject.spec
   variables:
-    - name: pod
+    - name: template
       expression: >-
-        request.resource.resource == 'pods' ? dyn(object).spec :
-        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template.spec :
-        dyn(object).spec.template.spec
+        request.resource.resource == 'pods' ? dyn(object) :
+        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template :
+        dyn(object).spec.template
+    - {name: pod, expression: variables.template.spec}
+    - name: spread
+      expression: string(variables.template.?metadata.?annotations[?'gpufrac/gpus'].orValue('')).trim()
+    - name: gpus # 0 if the pod does not say
+      expression: "variables.spread.matches('^0*[0-9]{1,2}$') ? int(variables.spread) : 0"
     - name: limits
       expression: >-
         (variables.pod.containers + variables.pod.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({}))
@@ -320,7 +478,11 @@ spec:
       expression: >-
         variables.limits.map(l, quantity(string(l[?'nvidia.com/gpu-fraction'].orValue('0')))).filter(q, q.isInteger()).map(q, q.asInteger())
   validations:
-    - expression: variables.fractions.all(n, n <= 100 || n % 100 == 0)
+    - expression: variables.spread == '' || variables.gpus >= 1 && variables.gpus <= 16
+      message: the annotation gpufrac/gpus must be a number from 1 to 16
+    - expression: variables.gpus == 0 || variables.fractions.all(n, n % variables.gpus == 0 && n <= 100 * variables.gpus)
+      message: with the annotation gpufrac/gpus, nvidia.com/gpu-fraction must make that many equal parts of at most 100
+    - expression: variables.gpus > 0 || variables.fractions.all(n, n <= 100 || n % 100 == 0)
       messageExpression: >-
         'nvidia.com/gpu-fraction: ' + string(variables.fractions.filter(n, n > 100 && n % 100 != 0)[0]) +
         ' can never run: ask for 1 to 100 percent of one GPU, or for whole GPUs with 200, 300 and so on'
@@ -343,7 +505,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, nodes, events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, nodes, events, configmaps]}
   matchConditions:
     - name: daemon
       expression: request.userInfo.username == 'system:serviceaccount:gpufrac:gpufrac'
@@ -353,6 +515,7 @@ spec:
     - {name: isPod, expression: "request.resource.resource == 'pods'"}
     - {name: isNode, expression: "request.resource.resource == 'nodes'"}
     - {name: isEvent, expression: "request.resource.resource == 'events'"}
+    - {name: isLedger, expression: "request.resource.resource == 'configmaps'"}
     - {name: after, expression: dyn(object)}
     - {name: before, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
     - {name: annotationsAfter, expression: "object.metadata.?annotations.orValue({})"}
@@ -368,15 +531,20 @@ spec:
       message: the gpufrac daemon's token must be bound to a pod on a node
     - expression: "!variables.isPod || variables.before.spec.?nodeName.orValue('') == variables.node"
       message: the gpufrac daemon may change only pods on its own node
+    - expression: >-
+        !variables.isLedger || (object.metadata.name == 'gpufrac-ledger-' + variables.node ||
+        size(variables.node) > 238 && object.metadata.name.matches('^gpufrac-ledger-[0-9a-f]{64}$')) &&
+        [variables.before, variables.after].all(ledger, ledger.?data[?'node'].orValue('') == variables.node)
+      message: the gpufrac daemon may write only its own node's ledger
     - expression: "!variables.isNode || object.metadata.name == variables.node"
       message: the gpufrac daemon may change only its own node
     - expression: >-
-        variables.isEvent || variables.labelsChanged.all(key, variables.isNode && (key == 'gpufrac/mps' ||
+        variables.isEvent || variables.isLedger || variables.labelsChanged.all(key, variables.isNode && (key == 'gpufrac/mps' ||
         key.matches('^nvidia[.]com/(cuda[.]|mig-|(mig|mps)[.]capable$|mig[.]strategy$|gfd[.]timestamp$|vgpu[.]present$|gpu[.])') &&
         !key.matches('^nvidia[.]com/gpu[.](deploy[.]|workload[.]|present$)')))
       message: the gpufrac daemon may change only those labels of its node that describe its GPUs
     - expression: >-
-        variables.isEvent || (variables.after.spec == variables.before.spec &&
+        variables.isEvent || variables.isLedger || (variables.after.spec == variables.before.spec &&
         variables.after.metadata.?finalizers == variables.before.metadata.?finalizers &&
         variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
         variables.annotationsBefore.all(key, key.startsWith('gpufrac/') || key in variables.annotationsAfter) &&

@@ -8,6 +8,9 @@ import (
 
 // impossible says why d can never fit on this node, or "" if it can.
 func (n Node) impossible(d Demand) string {
+	if d.Problem != "" {
+		return d.Problem
+	}
 	for i, c := range d.Claims {
 		for _, other := range d.Claims[:i] {
 			if other.Container == c.Container {
@@ -19,7 +22,9 @@ func (n Node) impossible(d Demand) string {
 				return fmt.Sprintf("container %s asks for both %s and %s; keep one of them", c.Container, b.Resource, c.Resource)
 			}
 		}
-		if units := len(c.IDs); c.Resource == Fraction && units > 100 && units%100 != 0 {
+		if units := len(c.IDs); d.GPUs > 0 && isTicket(c.Resource) && (units%d.GPUs != 0 || c.Resource == Fraction && units > 100*d.GPUs) {
+			return fmt.Sprintf("%s, which does not make %d equal parts of one GPU each; change it or the annotation %s", c.describe(), d.GPUs, gpusAnnotation)
+		} else if d.GPUs == 0 && c.Resource == Fraction && units > 100 && units%100 != 0 {
 			return fmt.Sprintf("%s, but a fraction lies on one GPU; ask for at most 100, or for whole GPUs with %d",
 				c.describe(), (units/100+1)*100)
 		}
@@ -38,17 +43,21 @@ func (n Node) impossible(d Demand) string {
 		}
 		offers := n.Plan.candidates(c)
 		switch {
+		case offers != nil && !slices.ContainsFunc(offers, func(o Offer) bool { return d.Accepts(o.Name) }):
+			return fmt.Sprintf("%s of the model %.100q, but what it would get here is %s", c.describe(), strings.Join(d.Models, ","), offers[0].Name)
 		case c.tickets() == 0:
 			return c.describe() + ", but the device that the kubelet chose is gone from this node; delete the pod"
 		case len(offers) == 0:
 			return c.describe() + ", which this node no longer offers; delete the pod or restore the config"
 		case !isTicket(c.Resource):
 			return c.describe() + ", which is more than this node's GPUs can hold at once"
-		case c.Resource == MemoryGiB:
+		case c.Resource == MemoryGiB && c.gpuCount() == 1:
 			largest := slices.MaxFunc(offers, func(a, b Offer) int { return a.ticketCount(MemoryGiB) - b.ticketCount(MemoryGiB) })
 			return fmt.Sprintf("%s, but the largest GPU here has room for %d; lower the request", c.describe(), largest.ticketCount(MemoryGiB))
 		default:
-			return fmt.Sprintf("%s, but only %d of this node's GPUs are offered in fractions", c.describe(), len(offers))
+			return fmt.Sprintf("%s on %d GPUs, but only %d of this node's GPUs can give that", c.describe(), c.gpuCount(), len(filter(offers, func(o Offer) bool {
+				return o.suits(c) && o.ticketGrant(c).Bytes <= o.Memory
+			})))
 		}
 	}
 	return d.describe() + ", which would not fit together even on empty GPUs; lower the requests or split the pod"
@@ -66,7 +75,7 @@ func (p placer) explain(d Demand) string {
 	}
 	var notes []string
 	for _, o := range p.Plan.Offers {
-		at := slices.IndexFunc(d.Claims, func(c Claim) bool { return o.serves(c) })
+		at := slices.IndexFunc(d.Claims, func(c Claim) bool { return o.serves(c) && o.suits(c) })
 		if at < 0 {
 			continue
 		}
@@ -82,10 +91,10 @@ func (p placer) explain(d Demand) string {
 	return fmt.Sprintf("%s, but %s. It starts by itself when there is room", d.describe(), strings.Join(abridge(notes, 8), "; "))
 }
 
-func (p placer) describeRoom(o Offer) string {
+func (n Node) describeRoom(o Offer) string {
 	var holders []string
-	room := p.room(o, p.Ledger)
-	for _, b := range p.Ledger.On(o.UUID) {
+	room := n.room(o, n.Ledger)
+	for _, b := range n.Ledger.On(o.UUID).present() {
 		if g, _ := b.Grant(o.UUID); g.Kind == Uncapped {
 			room = 0
 		}
@@ -94,7 +103,7 @@ func (p placer) describeRoom(o Offer) string {
 		}
 	}
 	holders = abridge(holders, 3)
-	if bytes := p.unclaimed(o.UUID); bytes > 0 {
+	if bytes := n.unclaimed(o.UUID); bytes > 0 {
 		holders = append(holders, Size(bytes)+" of unknown processes")
 	}
 	if holders == nil {
@@ -102,14 +111,14 @@ func (p placer) describeRoom(o Offer) string {
 	}
 	if o.split {
 		counts := map[string]int{}
-		for _, s := range partition(append(p.Ledger.slots(o.UUID), p.Status[o.UUID].Foreign...)).Slots {
+		for _, s := range partition(append(n.Ledger.slots(o.UUID), n.Status[o.UUID].Foreign...)).Slots {
 			counts[s.Profile]++
 		}
 		if len(counts) > 0 {
 			return fmt.Sprintf("has no place for it beside %s, held by %s", describeCounts(counts), strings.Join(holders, ", "))
 		}
 	}
-	if o.mps != nil && p.Status[o.UUID].MPSOneUser {
+	if o.mps != nil && n.Status[o.UUID].MPSOneUser {
 		holders[len(holders)-1] += ", and its MPS serves one UID at a time"
 	}
 	// The small addend keeps 39.9999% from reading as 39%.

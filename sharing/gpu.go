@@ -23,23 +23,23 @@ const (
 
 // A GPU is what the driver says about one physical GPU.
 type GPU struct {
-	Index int
+	Index int `json:"index"`
 	// Missing says why the driver cannot describe it. Nothing else is then known.
-	Missing string
+	Missing string `json:"missing,omitempty"`
 
-	UUID       string
-	Name       string
-	Memory     int64 // bytes that processes can use; 0 if the driver cannot say
-	NUMA       int   // -1 if unknown
-	Capability int   // its compute capability: 90 for 9.0
+	UUID       string `json:"uuid"`
+	Name       string `json:"name"`
+	Memory     int64  `json:"memory"`     // bytes that processes can use; 0 if the driver cannot say
+	NUMA       int    `json:"numa"`       // -1 if unknown
+	Capability int    `json:"capability"` // its compute capability: 90 for 9.0
 
-	MIGCapable bool
-	MIG        bool       // MIG mode is on
-	Profiles   []Profile  // some drivers tell them only while it is
-	Instances  []Instance // by place
+	MIGCapable bool       `json:"migCapable,omitempty"`
+	MIG        bool       `json:"mig,omitempty"`       // MIG mode is on
+	Profiles   []Profile  `json:"profiles,omitempty"`  // some drivers tell them only while it is
+	Instances  []Instance `json:"instances,omitempty"` // by place
 
 	// Closeness scores the path to each other GPU, by UUID. Higher is closer.
-	Closeness map[string]int
+	Closeness map[string]int `json:"closeness,omitempty"`
 }
 
 // capacity is Memory, but never 0, so that a whole GPU always takes up room.
@@ -62,13 +62,17 @@ func sortedKeys[V any](m map[string]V) []string {
 	return keys
 }
 
-// filter returns a new slice of the items that keep accepts.
+// filter returns a new slice of the items that keep accepts, or nil. They can be large, so it is allocated once.
 func filter[S ~[]T, T any](items S, keep func(T) bool) S {
-	var kept S
-	for _, item := range items {
-		if keep(item) {
-			kept = append(kept, item)
+	places := make([]int, 0, 64)
+	for i := range items {
+		if keep(items[i]) {
+			places = append(places, i)
 		}
+	}
+	kept := slices.Grow(S(nil), len(places))
+	for _, i := range places {
+		kept = append(kept, items[i])
 	}
 	return kept
 }

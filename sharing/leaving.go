@@ -19,6 +19,8 @@ func (c Claim) Leaving(b Binding) (drain bool, why string) {
 		return false, ""
 	case b.Grants == nil:
 		return true, "it is waiting for gpufrac to bind it"
+	case b.Pause != nil:
+		return true, "it is paused, and only gpufrac resumes it"
 	case b.MPS != nil:
 		return true, "its MPS control daemon ends with gpufrac"
 	case slices.ContainsFunc(b.Grants, func(g Grant) bool { return g.Kind == Capped }):

@@ -22,16 +22,18 @@ func (p Pod) String() string {
 
 // A Claim is the ids of one resource that the kubelet gave to one container.
 type Claim struct {
-	Container string
-	Resource  string
-	IDs       []string
+	Container string   `json:"container"`
+	Resource  string   `json:"resource"`
+	IDs       []string `json:"ids"`
 	// Nonce names the CDI device that the container cannot start without.
 	// It is empty if the container got its GPUs at Allocate, from any plugin.
-	Nonce string
+	Nonce string `json:"nonce,omitempty"`
 	// Foreign lists the CDI devices that another plugin's reply names.
-	Foreign []string
+	Foreign []string `json:"-"`
 	// User is the UID that the pod's spec has the container run as; 0 if it names none.
-	User int64
+	User int64 `json:"user,omitempty"`
+
+	wishes Wishes // its pod's, once it is in the line
 }
 
 // A Demand is all the claims of one pod.
@@ -45,6 +47,7 @@ type Demand struct {
 	Complete bool
 	// Interpose says that its capped containers are to get the interposer.
 	Interpose bool
+	Wishes
 }
 
 // A Kind is a way to use a GPU.
@@ -83,6 +86,8 @@ type Binding struct {
 	// MPS lists the GPUs of the control daemon whose client it is, and User is the UID that it is taken to have there.
 	MPS  []string `json:"mps,omitempty"`
 	User int64    `json:"user,omitempty"`
+	// Pause is nil while it runs.
+	Pause *Pause `json:"pause,omitempty"`
 }
 
 // reuses reports whether other is a container of the same pod that never runs beside b.
@@ -132,7 +137,15 @@ func (l Ledger) free(gpu GPU) int64 {
 // charge adds up, pod by pod, the most that the pod's containers can hold on a GPU at once.
 func charge[T int64 | float64](l Ledger, gpu string, size func(Grant) T) T {
 	var total T
-	for rest := l.On(gpu); len(rest) > 0; {
+	var rest Ledger // those that reuse ids, which most do not
+	for i := range l {
+		if g, on := l[i].Grant(gpu); on && !l[i].Away() && l[i].Reuses == nil {
+			total += size(g)
+		} else if on && !l[i].Away() {
+			rest = append(rest, l[i])
+		}
+	}
+	for len(rest) > 0 {
 		uid := rest[0].Pod.UID
 		total += peak(rest.Of(uid), func(b Binding) T { g, _ := b.Grant(gpu); return size(g) })
 		rest = filter(rest, func(b Binding) bool { return b.Pod.UID != uid })

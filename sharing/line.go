@@ -11,6 +11,8 @@ type Waiter struct {
 	Pod        Pod
 	Containers int
 	Never      bool // it cannot fit on this node as configured, however long it waits
+	Soon       bool // it fits once the pods that are leaving have gone
+	Paused     bool // it waits to resume
 	Reason     string
 }
 
@@ -19,7 +21,7 @@ type Waiter struct {
 //
 // The first pod left waiting reserves the GPUs that it is nearest to fitting
 // on, so that smaller pods behind it cannot starve it. A pod that names its
-// GPUs reserves them wherever it stands.
+// GPUs, or for which room is being made, reserves them wherever it stands.
 func (n Node) Serve() (Ledger, []Waiter) {
 	var line []Demand
 	n.Ledger, line = n.enrol()
@@ -40,23 +42,39 @@ func (n Node) Serve() (Ledger, []Waiter) {
 			reserve(reserved, d.Pod, d.wholeGPUs())
 			continue
 		}
+		if d.Claims == nil {
+			paused := n.Ledger.Of(d.Pod.UID)
+			ledger, why := n.resume(paused, reserved)
+			if slices.ContainsFunc(waiters, func(w Waiter) bool { return w.Pod.UID == paused[0].Pause.For.UID && !w.Never && !w.Paused }) {
+				ledger, why = nil, "that has yet to start"
+			}
+			if ledger != nil {
+				n.Ledger = ledger
+				continue
+			}
+			waiters = append(waiters, Waiter{Pod: d.Pod, Containers: len(paused), Paused: true,
+				Reason: fmt.Sprintf("paused for %s; %s. It resumes by itself when there is room", paused[0].Pause.For, why)})
+			reserve(reserved, d.Pod, paused.gpus())
+			continue
+		}
 		waiter := Waiter{Pod: d.Pod, Containers: len(d.Claims), Reason: n.impossible(d)}
 		if waiter.Never = waiter.Reason != ""; waiter.Never {
 			waiters = append(waiters, waiter)
 			continue
 		}
-		p := n.placer(reserved, named)
+		p := n.placer(d.Wishes, reserved, named)
 		if bindings := p.place(d); bindings != nil {
 			n.Ledger = append(n.Ledger, bindings...)
 			continue
 		}
-		waiter.Reason = p.explain(d)
+		gpus := p.soon(d)
+		waiter.Reason, waiter.Soon = p.explain(d), gpus != nil
 		waiters = append(waiters, waiter)
-		if !headed {
-			gpus := p.nearest(d)
-			headed = gpus != nil
-			reserve(reserved, d.Pod, gpus)
+		if gpus == nil && !headed {
+			gpus = p.nearest(d)
 		}
+		headed = headed || gpus != nil
+		reserve(reserved, d.Pod, gpus)
 		reserve(reserved, d.Pod, d.wholeGPUs())
 	}
 	return n.Ledger, waiters
@@ -72,6 +90,7 @@ func reserve(reserved map[string]Pod, pod Pod, gpus []string) {
 
 // enrol returns the demands with only their unbound claims, and the ledger with
 // the claims that need no placing: containers that already have their GPUs.
+// A paused pod is among those demands, with no claim.
 func (n Node) enrol() (Ledger, []Demand) {
 	ledger := slices.Clone(n.Ledger)
 	var line []Demand
@@ -102,19 +121,20 @@ func (n Node) enrol() (Ledger, []Demand) {
 				b.Grants = grants
 				ledger = append(ledger, b)
 			default:
+				c.wishes = d.Wishes
 				rest.Claims = append(rest.Claims, c)
 			}
 		}
-		if rest.Claims != nil {
+		if rest.Claims != nil || slices.ContainsFunc(ledger, func(b Binding) bool { return b.Pod.UID == d.Pod.UID && b.Away() }) {
 			line = append(line, rest)
 		}
 	}
 	return ledger, line
 }
 
-// placer places by the plan's policy, outside the reserved GPUs, and if it can
+// placer places by the pod's wishes and the plan's policy, outside the reserved GPUs, and if it can
 // outside those that a pod further back has named.
-func (n Node) placer(reserved map[string]Pod, named map[string]bool) placer {
+func (n Node) placer(wishes Wishes, reserved map[string]Pod, named map[string]bool) placer {
 	return placer{
 		Node: n,
 		barred: func(o Offer, c Claim) string {
@@ -125,11 +145,13 @@ func (n Node) placer(reserved map[string]Pod, named map[string]bool) placer {
 		},
 		rank: func(o Offer, l Ledger) float64 {
 			rank := n.room(o, l)
-			if n.Plan.spread {
+			if wishes.Placement == "spread" || wishes.Placement == "" && n.Plan.spread {
 				rank = -rank
 			}
 			if named[o.UUID] {
 				rank += 2
+			} else if slices.Contains(wishes.Prefer, o.UUID) {
+				rank -= 2
 			}
 			return rank
 		},
@@ -139,6 +161,15 @@ func (n Node) placer(reserved map[string]Pod, named map[string]bool) placer {
 // room is the part of a GPU that is neither promised nor held by unknown processes.
 func (n Node) room(o Offer, l Ledger) float64 {
 	return float64(max(0, l.free(o.GPU)-n.unclaimed(o.UUID))) / float64(o.capacity())
+}
+
+// soon returns the GPUs on which d fits once the pods that are leaving have gone, or nil.
+func (p placer) soon(d Demand) []string {
+	if len(p.Leaving) == 0 {
+		return nil
+	}
+	p.Ledger = filter(p.Ledger, func(b Binding) bool { return !p.Leaving[b.Pod.UID] })
+	return Ledger(p.place(d)).gpus()
 }
 
 // nearest returns the emptiest GPUs on which d will fit once their tenants have left.

@@ -12,14 +12,14 @@ import (
 
 // A Profile is a shape of MIG instance.
 type Profile struct {
-	Name   string // such as 3g.40gb or 1g.10gb+me; 1c.3g.40gb for a part of an instance's compute
-	Memory int64
-	Slices int // of compute
-	Size   int // slices of memory
-	Starts []int
-	Most   int // on one GPU
+	Name   string `json:"name"` // such as 3g.40gb or 1g.10gb+me; 1c.3g.40gb for a part of an instance's compute
+	Memory int64  `json:"memory"`
+	Slices int    `json:"slices"` // of compute
+	Size   int    `json:"size"`   // slices of memory
+	Starts []int  `json:"starts"`
+	Most   int    `json:"most"` // on one GPU
 	// Traits are its figures by the names that node labels give them.
-	Traits map[string]int
+	Traits map[string]int `json:"-"`
 }
 
 // A Slot is the place of an instance.
@@ -34,8 +34,8 @@ type Slot struct {
 // An Instance is a MIG device that exists. Without a UUID it has no compute instance, and only takes up room.
 type Instance struct {
 	Slot
-	Index int // among its GPU's MIG devices
-	Shape Profile
+	Index int     `json:"index"` // among its GPU's MIG devices
+	Shape Profile `json:"shape"`
 }
 
 // Is reports whether two slots mean the same instance.

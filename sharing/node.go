@@ -12,19 +12,32 @@ type Node struct {
 	Demands []Demand // of the pods that have not ended, bound or not
 	// Status holds each GPU's condition, by UUID. An absent GPU is in order.
 	Status map[string]Status
+	// Leaving has the UIDs of the pods that are about to give up their room.
+	Leaving map[string]bool
+	// Expected says, by UUID, what the extender has sent this way that the kubelet has not allocated yet.
+	Expected map[string]Expectation
 }
+
+// An Expectation is what a GPU is meant for.
+type Expectation int
+
+// The expectations.
+const (
+	ExpectWhole Expectation = iota + 1
+	ExpectTickets
+)
 
 // Status is the present condition of a GPU.
 type Status struct {
-	Fault     string // why it is unhealthy
-	Mending   bool   // it is unhealthy, and due for its check
-	Unsampled bool   // nothing is known about its processes yet
-	Unclaimed int64  // bytes held by processes that have no binding on it
-	Foreign   []Slot // the instances that those are in
-	Busy      bool   // it has processes
+	Fault     string `json:"fault,omitempty"`     // why it is unhealthy
+	Mending   bool   `json:"-"`                   // it is unhealthy, and due for its check
+	Unsampled bool   `json:"unsampled,omitempty"` // nothing is known about its processes yet
+	Unclaimed int64  `json:"unclaimed,omitempty"` // bytes held by processes that have no binding on it
+	Foreign   []Slot `json:"foreign,omitempty"`   // the instances that those are in
+	Busy      bool   `json:"-"`                   // it has processes
 
-	MPSDown    string // why its control daemon takes no client
-	MPSOneUser bool   // that daemon serves one UID at a time
+	MPSDown    string `json:"mpsDown,omitempty"`    // why its control daemon takes no client
+	MPSOneUser bool   `json:"mpsOneUser,omitempty"` // that daemon serves one UID at a time
 }
 
 // Draining reports whether the GPU has tenants that its offer would not admit.

@@ -66,7 +66,7 @@ func (p *placer) options(c Claim, b Binding, l Ledger) iter.Seq[[]Grant] {
 	grants, known := p.Plan.pinned(c)
 	for _, g := range grants {
 		o := p.Plan.offer(g.GPU)
-		known = known && p.barred(o, c) == "" && p.fits(o, l, b, g) && (g.Slots != nil || !o.split || !o.MIG)
+		known = known && o.suits(c) && p.barred(o, c) == "" && p.fits(o, l, b, g) && (g.Slots != nil || !o.split || !o.MIG)
 	}
 	switch {
 	case !known:
@@ -90,7 +90,7 @@ func (p *placer) ranked(pod Pod, l Ledger, suits func(Offer) bool) []Offer {
 
 func (p *placer) ticketOptions(c Claim, b Binding, l Ledger) [][]Grant {
 	offers := p.ranked(b.Pod, l, func(o Offer) bool {
-		return slices.Contains(o.tickets, c.Resource) && p.barred(o, c) == "" && p.fits(o, l, b, o.ticketGrant(c))
+		return slices.Contains(o.tickets, c.Resource) && o.suits(c) && p.barred(o, c) == "" && p.fits(o, l, b, o.ticketGrant(c))
 	})
 	var options [][]Grant
 	var uuids []string
@@ -103,10 +103,14 @@ func (p *placer) ticketOptions(c Claim, b Binding, l Ledger) [][]Grant {
 	if len(offers) < c.gpuCount() {
 		return nil
 	}
-	own := filter(uuids, func(uuid string) bool { return len(l.On(uuid)) > 0 })
+	// Parts of GPUs go where they rank best, and whole ones close together.
+	own := filter(uuids, func(uuid string) bool {
+		return !c.whole() || l.On(uuid).Of(b.Pod.UID) != nil || slices.Contains(c.wishes.Prefer, uuid)
+	})
 	own = own[:min(len(own), c.gpuCount())]
 	if len(own) < c.gpuCount() {
-		own = append(own, p.Plan.closest(uuids[len(own):], own, c.gpuCount()-len(own))...)
+		rest := filter(uuids, func(uuid string) bool { return !slices.Contains(own, uuid) })
+		own = append(own, p.Plan.closest(rest, own, c.gpuCount()-len(own))...)
 	}
 	var grants []Grant
 	for _, o := range p.Plan.Offers {
@@ -117,9 +121,14 @@ func (p *placer) ticketOptions(c Claim, b Binding, l Ledger) [][]Grant {
 	return [][]Grant{grants}
 }
 
+// suits reports whether the GPU is of a kind that c can have. A client reaches one MPS control daemon, and fractions have one a GPU.
+func (o Offer) suits(c Claim) bool {
+	return c.wishes.Accepts(o.Name) && (o.mps == nil || !isTicket(c.Resource) || c.gpuCount() == 1 || c.whole())
+}
+
 // fits reports whether b can have g on top of l.
 func (n Node) fits(o Offer, l Ledger, b Binding, g Grant) bool {
-	tenants := l.On(o.UUID)
+	tenants := l.On(o.UUID).present()
 	if g.Slots != nil {
 		return slotsFit(tenants, b, g)
 	}
@@ -149,15 +158,15 @@ func (n Node) unclaimed(uuid string) int64 {
 
 // gpuCount is the number of GPUs that a claim of tickets spans.
 func (c Claim) gpuCount() int {
-	if c.Resource == Fraction {
+	if c.Resource == Fraction && c.wishes.GPUs == 0 {
 		return max(1, len(c.IDs)/100)
 	}
-	return 1
+	return max(1, c.wishes.GPUs)
 }
 
 // ticketGrant is what a claim of tickets comes to on one GPU.
 func (o Offer) ticketGrant(c Claim) Grant {
-	units := int64(len(c.IDs))
+	units := int64(len(c.IDs) / c.gpuCount())
 	switch {
 	case c.Resource == MemoryGiB:
 		return Grant{GPU: o.UUID, Kind: Capped, Bytes: units * gib, Share: float64(units*gib) / float64(o.capacity())}
@@ -178,7 +187,7 @@ func (c Claim) tickets() int {
 
 // whole reports whether c is for GPUs with no other tenant.
 func (c Claim) whole() bool {
-	return c.Resource == Fraction && len(c.IDs) >= 100 || c.tickets() == 0 && !isReplica(c.IDs[0]) && !isInstance(c.IDs[0])
+	return c.Resource == Fraction && len(c.IDs) >= 100*c.gpuCount() || c.tickets() == 0 && !isReplica(c.IDs[0]) && !isInstance(c.IDs[0])
 }
 
 // profileSize orders claims for instances that are made on demand.

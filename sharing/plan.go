@@ -183,3 +183,6 @@ func (p Plan) Capacity() map[string]int {
 	}
 	return counts
 }
+
+// Spreads reports whether fractions go to the emptiest GPU, unless their pod says otherwise.
+func (p Plan) Spreads() bool { return p.spread }

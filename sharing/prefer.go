@@ -3,6 +3,7 @@ package sharing
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 )
@@ -26,16 +27,30 @@ func (n Node) Prefer(resource string, available, must []string, size int) []stri
 	return slices.Concat(must, others)
 }
 
-// preferWhole picks idle GPUs that are close together or, failing that, those nearest to idle.
+// preferWhole picks idle GPUs that are close together or, failing that, those that are easiest to clear.
 func (n Node) preferWhole(ids, must []string, count int) []string {
-	index := func(id string) int { o := n.Plan.offer(id); return o.Index }
-	// Fractions fill GPUs from the lowest index, so starting from the highest
-	// keeps clear of one that is being bound at this moment.
-	slices.SortStableFunc(ids, func(a, b string) int {
-		return cmp.Or(cmp.Compare(n.Ledger.Allocated(a), n.Ledger.Allocated(b)), index(b)-index(a))
-	})
-	if idle := filter(ids, func(id string) bool { return len(n.Ledger.On(id)) == 0 }); len(idle) >= count {
-		return n.Plan.closest(idle, must, count)
+	present := n.Ledger.present()
+	cost := func(id string) []float64 {
+		top, tenants := math.Inf(-1), 0.0
+		for _, d := range n.Demands {
+			if present.On(id).Of(d.Pod.UID) != nil && !n.Leaving[d.Pod.UID] {
+				top, tenants = max(top, float64(d.Priority)), tenants+1
+			}
+		}
+		// Fractions fill GPUs from the lowest index, so starting from the highest
+		// keeps clear of one that is being bound at this moment.
+		return []float64{top, tenants, present.Allocated(id), float64(-n.Plan.offer(id).Index)}
+	}
+	slices.SortStableFunc(ids, func(a, b string) int { return slices.Compare(cost(a), cost(b)) })
+	idle := filter(ids, func(id string) bool { return present.On(id) == nil })
+	for _, choice := range [][]string{
+		filter(idle, func(id string) bool { return n.Expected[id] == ExpectWhole }),
+		filter(idle, func(id string) bool { return n.Expected[id] != ExpectTickets }),
+		idle,
+	} {
+		if len(choice) >= count {
+			return n.Plan.closest(choice, must, count)
+		}
 	}
 	return ids[:count]
 }

@@ -5,13 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -29,15 +26,15 @@ func daemonCommand() *cli.Command {
 		Description: `Examples:
    gpufrac daemon --node-name gpu-7 --config-map gpufrac/gpufrac
    gpufrac daemon --config-file /etc/gpufrac.yaml --driver-root /run/nvidia/driver`,
-		Flags: slices.Concat(flagsNamed("node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "proc-root", "sys-root", "validations-dir", "log-level"), []cli.Flag{
+		Flags: slices.Concat(flagsNamed("node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "proc-root", "sys-root", "validations-dir", "log-level", "metrics-address"), []cli.Flag{
 			text("", "config-file", "", "a config file to follow"),
 			text(own, "config-map", "", "a ConfigMap of profiles to follow, as `NAMESPACE/NAME`"),
 			text("", "default-config", "", "the key for nodes that have no label and no key of their own"),
-			text(own, "metrics-address", ":9400", "where to serve /metrics, /healthz and /readyz"),
 			text(own, "run-dir", "/run/gpufrac", "for files that last until a reboot, at the same path as on the host"),
 			text(own, "interposer-dir", "", "the interposer's files (default: ../lib/gpufrac from this program)"),
 			text(own, "mps-shm-dir", "/dev/shm/gpufrac-mps", "the host directory that gpufrac mps and its clients have as /dev/shm"),
 			&cli.BoolFlag{Name: "node-labels", Value: true, Usage: "keep the labels of GPU Feature Discovery", Sources: cli.EnvVars(own + "NODE_LABELS")},
+			text(own, "ledger-owner", "", "publish the ledger for the controller, beside this pod: `NAMESPACE/NAME/UID`"),
 			text("", "kubelet-socket", "", "where to register (default: kubelet.sock under --kubelet-root)"),
 			text("", "cdi-feature-flags", "", "for NVIDIA's CDI generator, with commas"),
 			text("", "cdi-disable-hooks", "", "hooks to leave out of CDI specs, with commas, or all"),
@@ -67,6 +64,11 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	if owner := cmd.String("ledger-owner"); owner != "" {
+		if err := client.PublishAs(owner); err != nil {
+			return fmt.Errorf("--ledger-owner: %w", err)
+		}
+	}
 	source, err := configSource(cmd, client)
 	if err != nil {
 		return err
@@ -79,21 +81,19 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 		RunDir: cmd.String("run-dir"), InterposerDir: cmp.Or(cmd.String("interposer-dir"), filepath.Join(self, "../../lib/gpufrac")),
 		KubeletRoot: cmd.String("kubelet-root"), CDIDir: cmd.String("cdi-dir"), StateDir: cmd.String("state-dir"),
 		KubeletSocket: cmd.String("kubelet-socket"), MPSShm: cmd.String("mps-shm-dir"), Host: host(cmd),
-		Health: health, SelfTest: []string{"/proc/self/exe", "selftest"}, Labels: cmd.Bool("node-labels"),
+		Health: health, CUDA: []string{"/proc/self/exe", "cuda"}, Labels: cmd.Bool("node-labels"),
 		Config: source, Override: overrides(cmd), Kube: client, Log: log,
 	})
 	if err != nil {
 		return err
 	}
 
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cmd.String("metrics-address"))
+	server, err := serve(ctx, cmd, "metrics-address", metrics.Handler(daemon, version, daemon.BindDuration, metrics.Collector(daemon.Snapshot)))
 	if err != nil {
-		return fmt.Errorf("--metrics-address: %w", err)
+		return err
 	}
-	server := &http.Server{Handler: metrics.Handler(daemon, version, daemon.BindDuration), ReadHeaderTimeout: 10 * time.Second}
 	defer server.Close()
-	go func() { _ = server.Serve(listener) }() // if this fails, so does the liveness probe
-	log.Info("started", "version", version, "metrics", listener.Addr())
+	log.Info("started", "version", version, "metrics", server.Addr)
 	return daemon.Run(ctx)
 }
 

@@ -108,6 +108,7 @@ func flagsNamed(names ...string) []cli.Flag {
 		text(own, "proc-root", "/proc", "the host's procfs"),
 		text(own, "sys-root", "/sys", "the host's sysfs"),
 		text(own, "validations-dir", "", "wait for the GPU Operator's readiness files here, and take the driver's roots from them"),
+		text(own, "metrics-address", ":9400", "where to serve /metrics, /healthz and /readyz"),
 		text(own, "log-level", "info", "debug, info, warn or error"),
 	}, func(f cli.Flag) bool { return !slices.Contains(names, f.Names()[0]) })
 }

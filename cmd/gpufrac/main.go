@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
+	"net/http"
 	"os"
 	"os/signal"
 	"syscall"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -36,7 +39,7 @@ func command() *cli.Command {
 		Name:     "gpufrac",
 		Usage:    "share NVIDIA GPUs on Kubernetes",
 		Version:  version,
-		Commands: []*cli.Command{daemonCommand(), checkCommand(), doctorCommand(), mpsCommand(), selfTestCommand()},
+		Commands: []*cli.Command{daemonCommand(), checkCommand(), doctorCommand(), mpsCommand(), controllerCommand(), cudaCommand()},
 		Action: func(_ context.Context, cmd *cli.Command) error {
 			if cmd.Args().Present() {
 				return fmt.Errorf("unknown command %q; see gpufrac --help", cmd.Args().First())
@@ -50,4 +53,15 @@ func command() *cli.Command {
 		}
 	}
 	return root
+}
+
+// serve listens where a flag says. The server's Addr is the address that it got.
+func serve(ctx context.Context, cmd *cli.Command, flag string, handler http.Handler) (*http.Server, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", cmd.String(flag))
+	if err != nil {
+		return nil, fmt.Errorf("--%s: %w", flag, err)
+	}
+	server := &http.Server{Addr: listener.Addr().String(), Handler: handler, ReadHeaderTimeout: 10 * time.Second}
+	go func() { _ = server.Serve(listener) }() // if this fails, so does the liveness probe
+	return server, nil
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"gpufrac/internal/mps"
-	"gpufrac/nvml"
 )
 
 func mpsCommand() *cli.Command {
@@ -27,13 +26,5 @@ Example:
 			}
 			return mps.Keep(ctx, mps.Root(config.Flags.MPSRoot), host(cmd).Paths(config), log)
 		},
-	}
-}
-
-// selfTestCommand is how the daemon checks a GPU after a fault, in a process that it can afford to lose.
-func selfTestCommand() *cli.Command {
-	return &cli.Command{
-		Name: "selftest", Hidden: true,
-		Action: func(_ context.Context, cmd *cli.Command) error { return nvml.SelfTest(cmd.Args().First()) },
 	}
 }

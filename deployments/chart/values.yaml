@@ -51,6 +51,34 @@ gdrcopyEnabled: null
 # More variables for the daemon, such as DP_DISABLE_HEALTHCHECKS.
 env: []
 
+controller:
+  enabled: true
+  replicas: 1 # they elect a leader
+  preemption: true
+  taint: true # PreferNoSchedule on nodes without an empty GPU
+  handBackAfter: 2m # evict a waiter after this long if another node has room; 0 for never
+  extenderService: false # for the cluster's own scheduler. Whoever reaches it can bind pods
+  priorityClassName: system-cluster-critical
+  nodeSelector:
+    kubernetes.io/os: linux
+  affinity: {}
+  tolerations:
+    - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
+    - {key: CriticalAddonsOnly, operator: Exists}
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
+# A stock kube-scheduler in the controller's pod, which asks the extender.
+scheduler:
+  enabled: false
+  name: gpufrac # the schedulerName of pods
+  weight: 10 # at 10 the extender's choice beats the scheduler's own scores, preferred affinities too
+  image:
+    repository: localhost/kube-scheduler # name the one that your cluster's control plane uses
+    tag: "" # default: the cluster's version
+  resources:
+    requests: {cpu: 50m, memory: 128Mi}
+
 metrics:
   port: 9400
   podMonitor:

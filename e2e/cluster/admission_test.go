@@ -18,6 +18,11 @@ import (
 	"gpufrac/e2e/rig"
 )
 
+func across(gpus string, pod *core.Pod) *core.Pod {
+	pod.Annotations = map[string]string{"gpufrac/gpus": gpus}
+	return pod
+}
+
 func TestRequestsAreCheckedAtApply(t *testing.T) {
 	for _, c := range []struct {
 		object  any
@@ -27,6 +32,9 @@ func TestRequestsAreCheckedAtApply(t *testing.T) {
 		{rig.Fraction("a", 150, "sh"), true, "150 can never run"},
 		{deployment(rig.Fraction("a", 250, "sh"), 1), true, "250 can never run"},
 		{rig.Fraction("a", 1, "sh"), false, "means 1% of a GPU"},
+		{across("2", rig.Fraction("a", 150, "sh")), false, "pod/a created"},
+		{deployment(across("2", rig.Fraction("a", 75, "sh")), 1), true, "equal parts"},
+		{across("two", rig.Fraction("a", 50, "sh")), true, "from 1 to 16"},
 		{rig.Fraction("a", 200, "sh"), false, "pod/a created"},
 	} {
 		output, err := script("run kubectl apply --dry-run=server -f -", c.object)
@@ -73,6 +81,8 @@ func TestTheDaemonMayChangeOnlyItsOwnNotesOnItsOwnNode(t *testing.T) {
 		"an image":            patch("here", `{"spec": {"containers": [{"name": "main", "image": "x"}]}}`),
 		"a deletion":          as.Pods("default").Delete(c.ctx, "here", meta.DeleteOptions{}),
 		"an eviction":         as.Pods("default").EvictV1(c.ctx, &policy.Eviction{ObjectMeta: meta.ObjectMeta{Name: "here"}}),
+		"its config":          second(as.ConfigMaps("gpufrac").Patch(c.ctx, "gpufrac", types.MergePatchType, []byte(`{"data": {"node": "node1"}}`), meta.PatchOptions{})),
+		"another's ledger":    second(as.ConfigMaps("gpufrac").Patch(c.ctx, "gpufrac-ledger-node2", types.MergePatchType, []byte(`{"data": {"node": "node1"}}`), meta.PatchOptions{})),
 		"other ConfigMaps":    second(as.ConfigMaps("gpufrac").List(c.ctx, meta.ListOptions{})),
 		"another node's Event": second(as.Events("default").Create(c.ctx, &core.Event{
 			ObjectMeta: meta.ObjectMeta{Name: "x"}, InvolvedObject: core.ObjectReference{Kind: "Node", Name: "node9"},

@@ -67,7 +67,8 @@ up() {
 	for node in "${nodes[@]}"; do start_node "$node"; done
 	await "the default service account" inside control kubectl get serviceaccount default
 	inside control helm install gpufrac "$REPO/deployments/chart" --namespace gpufrac --create-namespace \
-		--set "nvidiaDriverRoot=$GPUSIM_ROOT,cdi.nvidiaHookPath=$HOOK" >/dev/null
+		--set "nvidiaDriverRoot=$GPUSIM_ROOT,cdi.nvidiaHookPath=$HOOK,scheduler.enabled=true" >/dev/null
+	await "the controller" inside control kubectl -n gpufrac rollout status deployment/gpufrac-controller --timeout 5s
 	for node in "${nodes[@]}"; do
 		await "gpufrac on $node" inside control kubectl wait "node/$node" --timeout 5s \
 			--for 'jsonpath={.status.allocatable.nvidia\.com/gpu}'

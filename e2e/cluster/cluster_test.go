@@ -54,7 +54,7 @@ func connectAll(t testing.TB) cluster {
 	c.want(len(nodes) == 3, "these tests need three nodes: make cluster-down e2e")
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Log(c.kubectl("get pods,events -A -o wide"), c.kubectl("-n gpufrac logs --tail 60 daemonset/gpufrac"))
+			t.Log(c.kubectl("get pods,events -A -o wide"), c.kubectl("-n gpufrac logs --tail 30 --prefix -l app.kubernetes.io/name=gpufrac"))
 		}
 		c.clear()
 		c.configure("version: v1")
@@ -102,10 +102,13 @@ func (c cluster) want(ok bool, format string, args ...any) {
 func (c cluster) await(check func() error) { c.t.Helper(); c.must(rig.Await(check)) }
 
 // script runs cluster.sh with arguments of plain words.
-func script(args string, input any) (string, error) {
+func script(args string, input any) (string, error) { return scriptOn("node1", args, input) }
+
+func scriptOn(node, args string, input any) (string, error) {
 	cmd := exec.Command(rig.Path("e2e/cluster/cluster.sh"), strings.Fields(args)...)
 	data, err := json.Marshal(input)
 	cmd.Dir, cmd.Stdin = rig.Path("."), strings.NewReader(string(data))
+	cmd.Env = append(os.Environ(), "NODE="+node)
 	output, failure := cmd.CombinedOutput()
 	if failure != nil {
 		err = fmt.Errorf("%s: %w: %s", args, failure, output)
@@ -168,9 +171,11 @@ func (c cluster) metric(want float64, name string, labels ...string) {
 	})
 }
 
-// books returns what the simulated driver has on each GPU.
-func (c cluster) books() (gpus []rig.GPU) {
+// books returns what the simulated driver has on each GPU of node1.
+func (c cluster) books() []rig.GPU { c.t.Helper(); return c.booksOf("node1") }
+
+func (c cluster) booksOf(node string) (gpus []rig.GPU) {
 	c.t.Helper()
-	c.must(json.Unmarshal([]byte(must(script("run gpusim status", nil))(c.t)), &gpus))
+	c.must(json.Unmarshal([]byte(must(scriptOn(node, "run gpusim status", nil))(c.t)), &gpus))
 	return gpus
 }

@@ -58,6 +58,17 @@ func BenchmarkConfigEdit(b *testing.B) {
 	})
 }
 
+// From the creation of an urgent pod until its program holds its memory, with four victims that exit at once.
+func BenchmarkPreemption(b *testing.B) {
+	measure(b, func(c cluster, _ int) time.Duration {
+		c.fill("node1", 25, 25, 25, 25)
+		pod := c.urgent(rig.Asking("urgent", "gpu", 1, "gpuload --memory 70Gi"))
+		start := time.Now()
+		c.run(pod)
+		return time.Since(start)
+	})
+}
+
 func lastWord(text string) string {
 	words := strings.Fields(text)
 	return words[len(words)-1]

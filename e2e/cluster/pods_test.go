@@ -20,7 +20,7 @@ func deployment(pod *core.Pod, replicas int32) *apps.Deployment {
 		TypeMeta: meta.TypeMeta{APIVersion: "apps/v1", Kind: "Deployment"}, ObjectMeta: pod.ObjectMeta,
 		Spec: apps.DeploymentSpec{
 			Replicas: &replicas, Selector: &meta.LabelSelector{MatchLabels: labels},
-			Template: core.PodTemplateSpec{ObjectMeta: meta.ObjectMeta{Labels: labels}, Spec: pod.Spec},
+			Template: core.PodTemplateSpec{ObjectMeta: meta.ObjectMeta{Labels: labels, Annotations: pod.Annotations}, Spec: pod.Spec},
 		},
 	}
 }

@@ -33,6 +33,7 @@ func (c cluster) upgrade(flags string) {
 	c.t.Cleanup(func() {
 		must(script(command, nil))(c.t)
 		c.kubectl("-n gpufrac rollout status daemonset/gpufrac")
+		c.kubectl("-n gpufrac rollout status deployment/gpufrac-controller")
 	})
 }
 

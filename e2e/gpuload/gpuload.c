@@ -21,6 +21,7 @@ static const char usage[] = //
     "  --uncapped      go around an interposer, to the driver itself\n"
     "  --for TIME      how long to stay: 500ms, 30s, 5m, 1h (default: until a signal)\n"
     "  --gpu N         which of the visible GPUs to use\n"
+    "  --verify        write to the memory, then read it back twice a second\n"
     "Exits 3 if an allocation is refused, 2 on bad usage and 1 on any other error.\n";
 
 // The kernel counts its parameter down at very roughly one a nanosecond. The simulator takes exactly that.
@@ -154,15 +155,36 @@ static void work(void) {
     printf("ran %.1f kernels a second\n", launched / (now() - start));
 }
 
+// verify writes to the start of the memory once, and reads it back for as long as it runs.
+static void verify(uint64_t address, size_t bytes) {
+    static uint32_t words[1 << 16];
+    uint32_t word = (uint32_t)(uint64_t)(now() * 1e6) | 1;
+    size_t count = (bytes < sizeof words ? bytes : sizeof words) / sizeof word;
+    CALL(cuMemsetD32_v2, (uint64_t, uint32_t, size_t), address, word, count);
+    for (double start = now(), round = 1; !stopping && now() - start < load.seconds; rest(0.5), round++) {
+        CALL(cuMemcpyDtoH_v2, (void *, uint64_t, size_t), words, address, count * sizeof word);
+        for (size_t i = 0; i < count; i++)
+            if (words[i] != word)
+                errx(1, "word %zu of the memory has changed", i);
+        printf("memory intact, round %.0f\n", round);
+    }
+}
+
 int main(int argc, char **argv) {
-    static const struct option options[] = {
-        {"memory", required_argument, NULL, 'm'}, {"busy", required_argument, NULL, 'b'},
-        {"kernel", required_argument, NULL, 'k'}, {"blocks", required_argument, NULL, 'B'},
-        {"graph", no_argument, NULL, 'G'},        {"uncapped", no_argument, NULL, 'u'},
-        {"for", required_argument, NULL, 'f'},    {"gpu", required_argument, NULL, 'g'},
-        {"help", no_argument, NULL, 'h'},         {0}};
+    static const struct option options[] = {{"memory", required_argument, NULL, 'm'},
+                                            {"busy", required_argument, NULL, 'b'},
+                                            {"kernel", required_argument, NULL, 'k'},
+                                            {"blocks", required_argument, NULL, 'B'},
+                                            {"graph", no_argument, NULL, 'G'},
+                                            {"uncapped", no_argument, NULL, 'u'},
+                                            {"for", required_argument, NULL, 'f'},
+                                            {"gpu", required_argument, NULL, 'g'},
+                                            {"help", no_argument, NULL, 'h'},
+                                            {"verify", no_argument, NULL, 'v'},
+                                            {0}};
     double memory = 0;
-    bool uncapped = false;
+    bool uncapped = false, verifying = false;
+    uint64_t address = 0;
     int device = 0;
     for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
         switch (option) {
@@ -172,6 +194,7 @@ int main(int argc, char **argv) {
         case 'f': load.seconds = parse(optarg, times, 1e9); break;
         case 'B': load.blocks = parse(optarg, plain, 1e6); break;
         case 'G': load.graph = true; break;
+        case 'v': verifying = true; break;
         case 'u': uncapped = true; break;
         case 'g': device = (int)parse(optarg, plain, 1000); break;
         default: return fputs(usage, option == 'h' ? stdout : stderr), option == 'h' ? 0 : 2;
@@ -197,10 +220,12 @@ int main(int argc, char **argv) {
     if (memory < 0)
         CALL(cuMemGetInfo_v2, (size_t *, size_t *), &bytes, &total);
     if (bytes > 0)
-        CALL(cuMemAlloc_v2, (uint64_t *, size_t), &(uint64_t){0}, bytes);
+        CALL(cuMemAlloc_v2, (uint64_t *, size_t), &address, bytes);
     printf("holds %.1f GiB\n", (double)bytes / GIB);
 
-    if (load.busy > 0)
+    if (verifying && bytes > 0)
+        verify(address, bytes);
+    else if (load.busy > 0)
         work();
     else
         for (double end = now() + load.seconds; !stopping && now() < end;)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	core "k8s.io/api/core/v1"
@@ -36,6 +37,9 @@ func (k *Kubelet) admit(ctx context.Context, pod *core.Pod) error {
 	reusable := map[string][]string{}
 	for i, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 		for name, amount := range c.Resources.Limits {
+			if !strings.Contains(string(name), "/") {
+				continue
+			}
 			resource, size := string(name), int(amount.Value())
 			reused := reusable[resource][:min(size, len(reusable[resource]))]
 			reusable[resource] = reusable[resource][len(reused):]

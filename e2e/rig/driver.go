@@ -35,7 +35,8 @@ type GPU struct {
 		Memory int64
 		Busy   int64 // nanoseconds of work done
 		MPS    bool
-		Slice  int // where its MIG instance starts, or -1
+		Slice  int  // where its MIG instance starts, or -1
+		Locked bool // for a checkpoint
 	}
 }
 

@@ -64,6 +64,11 @@ func (p *Pod) Container(name string) *Sandbox {
 	return p.sandboxes[name]
 }
 
+// Annotate sets an annotation.
+func (p *Pod) Annotate(key, value string) {
+	p.update(func(pod *core.Pod) { pod.Annotations[key] = value })
+}
+
 // Restart kills the pod's containers, calls between, and starts them again on the devices that they hold.
 func (p *Pod) Restart(between func()) {
 	p.interrupt()

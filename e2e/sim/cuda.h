@@ -17,6 +17,8 @@ typedef enum {
     NO_DEVICE = 100,
     INVALID_DEVICE = 101,
     INVALID_CONTEXT = 201,
+    OPERATING_SYSTEM = 304,
+    ILLEGAL_STATE = 401,
     NOT_READY = 600,
     NOT_SUPPORTED = 801,
     MPS_CONNECTION_FAILED = 805,
@@ -60,7 +62,7 @@ struct stream {
 };
 
 uint64_t setting(const char *variable, uint64_t otherwise);
-// The calling thread's context, or NULL.
+// The calling thread's context, or NULL. It waits while the process is locked for a checkpoint.
 struct context *current(void);
 // This process's entry in the books of a GPU.
 struct sim_context *books(unsigned gpu);

@@ -19,7 +19,12 @@ uint64_t setting(const char *variable, uint64_t otherwise) {
     return getenv(variable) ? strtoull(getenv(variable), NULL, 10) : otherwise;
 }
 
-struct context *current(void) { return thread_context && thread_context->active ? thread_context : NULL; }
+struct context *current(void) {
+    while (self >= 0 && __atomic_load_n(&sim->steps[self], __ATOMIC_RELAXED) != RUNNING)
+        sim_sleep(5 * MS);
+    return thread_context && thread_context->active ? thread_context : NULL;
+}
+
 struct sim_context *books(unsigned gpu) { return &sim->contexts[gpu][self]; }
 
 result gpu_of(int device, unsigned *gpu) {

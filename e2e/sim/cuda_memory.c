@@ -109,6 +109,8 @@ EXPORT result cuMemAlloc_v2(uint64_t *address, size_t bytes) {
 
 // A block remembers one word, which is enough to fill it and read it back.
 static result touch(uint64_t address, uint32_t *word, bool write) {
+    if (!current())
+        return INVALID_CONTEXT;
     pthread_mutex_lock(&mutex);
     struct block *b = blocks;
     while (b && b->address != address)

@@ -21,6 +21,7 @@ static const char usage[] = //
     "  lose --gpu N            make every call on the GPU answer \"GPU is lost\"\n"
     "  hang --gpu N            make every NVML call on the GPU block\n"
     "  monitor --gpu N [off]   hold the GPU as a monitoring agent would, so that its MIG mode cannot change\n"
+    "  stall --gpu N [off]     hold up checkpoints and restores\n"
     "  mig --gpu N [LIST|off]  turn MIG on with these instances, such as 3g.40gb,1g.10gb, or off\n"
     "  reset --gpu N           mend the GPU; its MIG instances go\n"
     "  reboot                  reset every GPU; compute modes and Hopper's MIG mode go too\n"
@@ -54,8 +55,9 @@ static void status(void) {
             struct sim_context *c = &sim->contexts[i][process];
             if (c->open)
                 printf("%s\n  {\"pid\": %d, \"memory\": %" PRIu64 ", \"busy\": %" PRIu64
-                       ", \"mps\": %s, \"slice\": %d}",
+                       ", \"mps\": %s, \"locked\": %s, \"slice\": %d}",
                        n++ ? "," : "", sim_pid(process), c->memory, c->done, c->server ? "true" : "false",
+                       sim->steps[process] ? "true" : "false",
                        c->instance ? (int)g->instances[c->instance - 1].start : -1);
         }
         printf("]}");

@@ -66,6 +66,8 @@ bool change(struct sim_gpu *g, const char *command, char *argument) {
         g->lost = true;
     else if (strcmp(command, "hang") == 0)
         g->hung = true;
+    else if (strcmp(command, "stall") == 0)
+        g->stalled = !argument || strcmp(argument, "off");
     else if (strcmp(command, "monitor") == 0)
         g->monitored = !argument || strcmp(argument, "off");
     else if (strcmp(command, "mig") == 0)

@@ -83,7 +83,15 @@ EXPORT result nvmlSystemGetDriverVersion(char *version, unsigned size) {
     return give_text(users ? OK : UNINITIALIZED, version, size, loaded_version);
 }
 
-EXPORT result nvmlSystemGetCudaDriverVersion(int *version) { return *version = 13000, users ? OK : UNINITIALIZED; }
+#ifdef SPARSE
+#define CUDA_VERSION 12040
+#else
+#define CUDA_VERSION 13000
+#endif
+
+EXPORT result nvmlSystemGetCudaDriverVersion(int *version) {
+    return *version = CUDA_VERSION, users ? OK : UNINITIALIZED;
+}
 
 EXPORT result nvmlDeviceGetCount_v2(unsigned *count) { return *count = visible_count, users ? OK : UNINITIALIZED; }
 

@@ -130,7 +130,7 @@ int sim_join(void) {
     for (int process = 0; process < SIM_PROCESSES; process++) {
         struct flock lock = byte(1 + process, F_WRLCK);
         if (!sim->live[process] && fcntl(state_fd, F_SETLK, &lock) == 0) {
-            sim->live[process] = true;
+            sim->live[process] = true, sim->steps[process] = RUNNING;
             return process;
         }
     }

@@ -33,6 +33,8 @@ struct sim_context {
     uint32_t server;         // 1 + the slot of its MPS server; 0 without MPS
     bool terminated;         // by that server
     uint32_t watches;        // NVML event sets, which hold the GPU without a context
+    bool parked;             // by a checkpoint, which took it off the GPU
+    uint64_t parked_memory;
 };
 
 // A GPU instance. NVML's handles of it and of its compute instances point here.
@@ -61,7 +63,8 @@ struct sim_gpu {
     struct sim_instance instances[SIM_INSTANCES];
 
     bool lost, hung;
-    bool broken; // NVML answers, and CUDA fails until a reset
+    bool stalled; // a checkpoint or a restore does not get on
+    bool broken;  // NVML answers, and CUDA fails until a reset
     uint32_t verdict, uncorrected;
     struct sim_event {
         uint32_t type, data;
@@ -81,6 +84,7 @@ struct sim_state {
     uint64_t reaped;
     struct sim_gpu gpus[SIM_GPUS];
     bool live[SIM_PROCESSES];
+    enum sim_step { RUNNING, LOCKED, CHECKPOINTED, FAILED } steps[SIM_PROCESSES];
     struct sim_context contexts[SIM_GPUS][SIM_PROCESSES];
 };
 

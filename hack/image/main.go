@@ -7,6 +7,7 @@ package main
 import (
 	"archive/tar"
 	"bytes"
+	"debug/elf"
 	"flag"
 	"fmt"
 	"io"
@@ -69,6 +70,14 @@ func (f files) addProgram(program string) error {
 	listing, err := exec.Command("ldd", program).CombinedOutput()
 	if err != nil && !bytes.Contains(listing, []byte("not a dynamic")) {
 		return fmt.Errorf("ldd %s: %w", program, err)
+	}
+	// ldd is silent on the loader of a program that needs no library.
+	if binary, err := elf.Open(program); err == nil {
+		defer binary.Close()
+		if section := binary.Section(".interp"); section != nil {
+			loader, _ := section.Data() // the image then lacks it, as it would otherwise
+			listing = fmt.Appendf(listing, "%s (0x0)\n", bytes.TrimRight(loader, "\x00"))
+		}
 	}
 	for _, match := range library.FindAllStringSubmatch(string(listing), -1) {
 		needed := []string{match[1]}

@@ -15,12 +15,14 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/scheme"
 	typed "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
 
 	"gpufrac/internal/wake"
+	"gpufrac/sharing"
 )
 
 // A Client serves one node. Without an API server it knows no pods and sends nothing.
@@ -30,6 +32,8 @@ type Client struct {
 	// Node is nil until it is known.
 	Node wake.Value[*core.Node]
 
+	snapshot wake.Value[string]
+	owner    sharing.Pod
 	labels   wake.Value[map[string]string]
 	api      typed.CoreV1Interface // nil without an API server
 	node     string
@@ -39,12 +43,20 @@ type Client struct {
 	notes    workqueue.TypedRateLimitingInterface[note]
 }
 
-// Connect uses the kubeconfig file or, if that is empty, the pod's service account.
-// With neither, it returns a client without an API server.
-func Connect(kubeconfig, node string, log *slog.Logger) (*Client, error) {
-	c := &Client{node: node, log: log}
+// Credentials come from the kubeconfig file or, if that is empty, the pod's service account.
+func Credentials(kubeconfig string) (*rest.Config, error) {
 	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(
 		&clientcmd.ClientConfigLoadingRules{ExplicitPath: kubeconfig}, nil).ClientConfig()
+	if err == nil {
+		config.UserAgent, config.QPS, config.Burst = "gpufrac", 50, 100
+	}
+	return config, err
+}
+
+// Connect uses those credentials. With none, it returns a client without an API server.
+func Connect(kubeconfig, node string, log *slog.Logger) (*Client, error) {
+	c := &Client{node: node, log: log}
+	config, err := Credentials(kubeconfig)
 	if clientcmd.IsEmptyConfig(err) && kubeconfig == "" {
 		log.Warn("no API server: no Events, priorities or pod names")
 		return c, nil
@@ -55,7 +67,6 @@ func Connect(kubeconfig, node string, log *slog.Logger) (*Client, error) {
 	if node == "" {
 		return nil, errors.New("set --node-name to this node's name in Kubernetes")
 	}
-	config.UserAgent, config.QPS, config.Burst = "gpufrac", 50, 100
 	if c.api, err = typed.NewForConfig(config); err != nil {
 		return nil, fmt.Errorf("setting up the API client: %w", err)
 	}
@@ -81,6 +92,7 @@ func (c *Client) Run(ctx context.Context) {
 	workers.Go(func() { c.sendNotes(ctx) })
 	workers.Go(func() { c.followNode(ctx) })
 	workers.Go(func() { c.sendLabels(ctx) })
+	workers.Go(func() { c.sendSnapshots(ctx) })
 	_, informer := c.watch("pods", "", "spec.nodeName", c.node, &core.Pod{}, cache.ResourceEventHandlerFuncs{
 		AddFunc:    c.podSeen,
 		UpdateFunc: func(_, pod any) { c.podSeen(pod) },

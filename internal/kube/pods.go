@@ -28,19 +28,26 @@ type Pod struct {
 	Priority    int32
 	Created     time.Time
 	Annotations map[string]string
-	Claims      int // how many containers ask for how many nvidia.com resources
+	Wishes      sharing.Wishes
+	Asks        []sharing.Ask    // for nvidia.com resources, in the order in which the kubelet allocates
+	Memory      map[string]int64 // the limits of containers
 	Deleting    bool
 	Finished    bool              // for good: it succeeded, failed or was deleted
 	Names       map[string]string // of containers, by id
 	Exited      []string          // the containers that are not running and have run
-	Users       map[string]int64  // by container, where the spec names a UID
 	OwnShm      []string          // the containers that mount a volume at /dev/shm
 
 	apiUID  types.UID // differs from UID for a static pod
 	deleted time.Time
 }
 
-func podOf(p *core.Pod) Pod {
+// Demand returns the pod's, without its claims.
+func (p Pod) Demand() sharing.Demand {
+	return sharing.Demand{Pod: p.Pod, Priority: p.Priority, Created: p.Created, Wishes: p.Wishes}
+}
+
+// PodOf reads a pod.
+func PodOf(p *core.Pod) Pod {
 	pod := Pod{
 		Pod:         sharing.Pod{UID: string(p.UID), Namespace: p.Namespace, Name: p.Name},
 		Created:     p.CreationTimestamp.Time,
@@ -48,7 +55,8 @@ func podOf(p *core.Pod) Pod {
 		Deleting:    p.DeletionTimestamp != nil,
 		Finished:    p.Status.Phase == core.PodSucceeded || p.Status.Phase == core.PodFailed,
 		Names:       map[string]string{},
-		Users:       map[string]int64{},
+		Memory:      map[string]int64{},
+		Wishes:      sharing.ParseWishes(p.Annotations),
 		apiUID:      p.UID,
 	}
 	// Anyone can write this annotation, but a hash without dashes is no ordinary pod's UID.
@@ -58,16 +66,21 @@ func podOf(p *core.Pod) Pod {
 	if p.Spec.Priority != nil {
 		pod.Priority = *p.Spec.Priority
 	}
-	for _, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
-		if user := cmp.Or(cmp.Or(container.SecurityContext, &core.SecurityContext{}).RunAsUser, cmp.Or(p.Spec.SecurityContext, &core.PodSecurityContext{}).RunAsUser); user != nil {
-			pod.Users[container.Name] = *user
+	for i, container := range slices.Concat(p.Spec.InitContainers, p.Spec.Containers) {
+		user := cmp.Or(cmp.Or(container.SecurityContext, &core.SecurityContext{}).RunAsUser, cmp.Or(p.Spec.SecurityContext, &core.PodSecurityContext{}).RunAsUser, new(int64))
+		pod.Memory[container.Name] = container.Resources.Limits.Memory().Value()
+		if p.Spec.Resources != nil {
+			pod.Memory[container.Name] = cmp.Or(pod.Memory[container.Name], p.Spec.Resources.Limits.Memory().Value())
 		}
 		if slices.ContainsFunc(container.VolumeMounts, func(m core.VolumeMount) bool { return path.Clean(m.MountPath) == "/dev/shm" }) {
 			pod.OwnShm = append(pod.OwnShm, container.Name)
 		}
-		for name, amount := range container.Resources.Limits {
-			if strings.HasPrefix(string(name), "nvidia.com/") && !amount.IsZero() {
-				pod.Claims++
+		for _, name := range slices.Sorted(maps.Keys(container.Resources.Limits)) {
+			if amount := container.Resources.Limits[name]; strings.HasPrefix(string(name), "nvidia.com/") && !amount.IsZero() {
+				pod.Asks = append(pod.Asks, sharing.Ask{
+					Container: container.Name, Resource: string(name), Count: int(amount.Value()), User: *user,
+					Init: i < len(p.Spec.InitContainers) && container.RestartPolicy == nil,
+				})
 			}
 		}
 	}
@@ -90,7 +103,7 @@ func (c *Client) ListPods(ctx context.Context) (map[string]Pod, error) {
 	}
 	pods := map[string]Pod{}
 	for _, p := range list.Items {
-		pod := podOf(&p)
+		pod := PodOf(&p)
 		pods[pod.UID] = pod
 	}
 	return pods, nil
@@ -98,7 +111,7 @@ func (c *Client) ListPods(ctx context.Context) (map[string]Pod, error) {
 
 func (c *Client) podSeen(object any) {
 	if p, ok := object.(*core.Pod); ok {
-		c.changePods(func(pods map[string]Pod) { pod := podOf(p); pods[pod.UID] = pod })
+		c.changePods(func(pods map[string]Pod) { pod := PodOf(p); pods[pod.UID] = pod })
 	}
 }
 
@@ -114,7 +127,7 @@ func (c *Client) podGone(object any) {
 		return
 	}
 	c.changePods(func(pods map[string]Pod) {
-		pod := podOf(p)
+		pod := PodOf(p)
 		pod.Finished, pod.deleted = true, time.Now()
 		if pods[pod.UID] = pod; inferred || pod.UID != string(pod.apiUID) {
 			delete(pods, pod.UID)

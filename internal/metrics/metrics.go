@@ -1,4 +1,4 @@
-// Package metrics serves the daemon's state to Prometheus and to the kubelet's probes.
+// Package metrics serves the state of the daemon and the controller to Prometheus and to the kubelet's probes.
 package metrics
 
 import (
@@ -23,6 +23,7 @@ type Snapshot struct {
 	Kills         []Kill
 	Waiting       int
 	NeverFitting  int
+	Paused        int
 	ConfigValid   bool
 }
 
@@ -64,9 +65,8 @@ type Kill struct {
 	Used, Limit int64
 }
 
-// A Daemon is the source of what is served. Its methods must not block.
-type Daemon interface {
-	Snapshot() Snapshot
+// Probes answer the kubelet's.
+type Probes interface {
 	Alive() error
 	Ready() error
 }
@@ -81,14 +81,17 @@ func NewBindDuration() prometheus.Histogram {
 }
 
 // Handler serves /metrics, /healthz and /readyz.
-func Handler(daemon Daemon, version string, more ...prometheus.Collector) http.Handler {
+func Handler(probes Probes, version string, more ...prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(collector{daemon, version}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	build := prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+		Name: "gpufrac_build_info", Help: "Always 1.", ConstLabels: prometheus.Labels{"version": version, "goversion": runtime.Version()},
+	}, func() float64 { return 1 })
+	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	registry.MustRegister(more...)
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorHandling: promhttp.ContinueOnError}))
-	mux.Handle("GET /healthz", probe(daemon.Alive))
-	mux.Handle("GET /readyz", probe(daemon.Ready))
+	mux.Handle("GET /healthz", probe(probes.Alive))
+	mux.Handle("GET /readyz", probe(probes.Ready))
 	return mux
 }
 
@@ -102,20 +105,19 @@ func probe(check func() error) http.HandlerFunc {
 	}
 }
 
-type collector struct {
-	daemon  Daemon
-	version string
-}
+// A Collector turns the daemon's latest snapshot into series. It must not block.
+type Collector func() Snapshot
 
 // Describe sends nothing, which tells the registry that the series vary.
-func (collector) Describe(chan<- *prometheus.Desc) {}
+func (Collector) Describe(chan<- *prometheus.Desc) {}
 
-func (c collector) Collect(out chan<- prometheus.Metric) {
-	s := c.daemon.Snapshot()
+// Collect implements prometheus.Collector.
+func (c Collector) Collect(out chan<- prometheus.Metric) {
+	s := c()
 	node := series{out: out}
-	node.with("version", c.version, "goversion", runtime.Version()).gauge("build_info", "Always 1.", new(1.0))
 	node.gauge("config_valid", "1 if the latest config is in force, 0 if it was refused.", truth(s.ConfigValid))
-	const waiting = "Containers that have no GPU yet: for lack of room, or because they can never fit."
+	const waiting = "Containers that have no GPU: for lack of room, because they can never fit, or because they are paused."
+	node.with("reason", "paused").gauge("waiting_containers", waiting, new(float64(s.Paused)))
 	node.with("reason", "no_room").gauge("waiting_containers", waiting, new(float64(s.Waiting)))
 	node.with("reason", "never_fits").gauge("waiting_containers", waiting, new(float64(s.NeverFitting)))
 

@@ -171,6 +171,8 @@ func (n *Node) tell(w *world, waiter sharing.Waiter) {
 	reason := "WaitingForGPU"
 	if waiter.Never {
 		reason = "GPURequestCannotFit"
+	} else if waiter.Paused {
+		reason = "WaitingToResume"
 	}
 	n.log.Info("waiting", "pod", waiter.Pod, "reason", waiter.Reason)
 	n.kube.PodEvent(waiter.Pod, kube.Warning, reason, waiter.Reason)

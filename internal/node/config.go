@@ -19,6 +19,7 @@ const configPatience = 5 * time.Second
 
 type configState struct {
 	inForce sharing.Config
+	source  string // its text
 	plan    sharing.Plan
 	usable  bool      // inForce is somebody's choice, and may be advertised
 	since   time.Time // when the text last changed
@@ -66,7 +67,7 @@ func (n *Node) try(text profile.Text, gpus []sharing.GPU, partly bool) error {
 	}
 	plan, err := sharing.NewPlan(config, gpus)
 	if err == nil || partly {
-		n.config.inForce, n.config.plan, n.config.usable = config, plan, true
+		n.config.inForce, n.config.source, n.config.plan, n.config.usable = config, text.Data, plan, true
 	}
 	if err != nil {
 		return fmt.Errorf("%s: %w", text.Origin, err)

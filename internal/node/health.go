@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -9,7 +8,6 @@ import (
 	"io/fs"
 	"maps"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"time"
@@ -92,7 +90,8 @@ func (n *Node) judgeHealth(ctx context.Context, w *world, device *nvml.Device, h
 	}
 	if due && !g.checking && (g.fresh && (!device.MIG || target != device.UUID) || reading.Err != nil) {
 		g.checking = true
-		go n.check(ctx, check{gpu: device.GPU, started: w.now, deadHandle: reading.Err != nil}, target, w.Driver.Files["libcuda"])
+		c := check{gpu: device.GPU, started: w.now, deadHandle: reading.Err != nil}
+		n.runCUDA(ctx, w, job{verb: "selftest", gpus: target, timeout: checkTimeout}, func(failure string) { n.checked(c, failure) })
 	}
 	return health.Fault(), g.fresh && (due || g.checking)
 }
@@ -102,34 +101,16 @@ type check struct {
 	gpu        sharing.GPU
 	started    time.Time
 	deadHandle bool
-	failure    string
 }
 
-// check tells the loop only once the process has gone, so those that are stuck in the driver do not pile up.
-func (n *Node) check(ctx context.Context, c check, target, libcuda string) {
-	limited, cancel := context.WithTimeout(ctx, checkTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(limited, n.opts.SelfTest[0], append(slices.Clone(n.opts.SelfTest[1:]), libcuda)...)
-	cmd.Env = append(os.Environ(), "CUDA_VISIBLE_DEVICES="+target)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		if c.failure = fmt.Sprintf("%.300s", bytes.TrimSpace(bytes.TrimPrefix(output, []byte("gpufrac:")))); c.failure == "" {
-			c.failure = err.Error()
-		}
-	}
-	select {
-	case n.checks <- c:
-	case <-ctx.Done():
-	}
-}
-
-func (n *Node) checked(c check) {
+func (n *Node) checked(c check, failure string) {
 	uuid := c.gpu.UUID
 	n.gpus[uuid].checking = false
-	if state, _ := n.watcher.State.Get(); c.deadHandle && c.failure == "" && state.Readings[uuid].Err != nil {
-		c.failure = "CUDA works, and NVML does not"
+	if state, _ := n.watcher.State.Get(); c.deadHandle && failure == "" && state.Readings[uuid].Err != nil {
+		failure = "CUDA works, and NVML does not"
 		n.watcher.Reopen()
 	}
-	if n.setHealth(uuid, n.health[uuid].Checked(c.failure, c.started, time.Now())); n.health[uuid].Cause != "" {
+	if n.setHealth(uuid, n.health[uuid].Checked(failure, c.started, time.Now())); n.health[uuid].Cause != "" {
 		return
 	}
 	message := fmt.Sprintf("GPU %d (%s) has passed its check, and is offered again", c.gpu.Index, uuid)

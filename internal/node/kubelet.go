@@ -16,8 +16,12 @@ import (
 	"gpufrac/sharing"
 )
 
-// preStartPatience is short because the kubelet cannot delete a pod while its call is open.
-const preStartPatience = 2 * time.Second
+const (
+	// preStartPatience is short, so that a pod soon shows why it waits.
+	preStartPatience = 2 * time.Second
+	// soonPatience is for a pod whose room is being cleared. The kubelet gives up after 30 s.
+	soonPatience = 25 * time.Second
+)
 
 // Prefer implements plugin.Backend.
 func (n *Node) Prefer(resource string, available, must []string, size int) []string {
@@ -63,14 +67,14 @@ func (n *Node) Allocate(resource string, ids []string) (plugin.Allocation, error
 type ask struct {
 	resource string
 	ids      []string // sorted
-	deadline time.Time
+	began    time.Time
 	bound    time.Time // when it was first seen to be for a client of MPS
 	reply    chan error
 }
 
 // PreStart implements plugin.Backend.
 func (n *Node) PreStart(ctx context.Context, resource string, ids []string) error {
-	a := &ask{resource: resource, ids: ids, deadline: time.Now().Add(preStartPatience), reply: make(chan error, 1)}
+	a := &ask{resource: resource, ids: ids, began: time.Now(), reply: make(chan error, 1)}
 	select {
 	case n.newAsks <- a:
 	case <-ctx.Done():
@@ -110,7 +114,8 @@ func (n *Node) needsMPS(w *world, state sharing.Node) (needs bool) {
 func (n *Node) answer(w *world, state sharing.Node, waiters map[string]sharing.Waiter) {
 	n.asks = slices.DeleteFunc(n.asks, func(a *ask) bool {
 		final, err := verdict(a, w, state, waiters)
-		if !final && w.now.Before(a.deadline) {
+		soon := slices.ContainsFunc(state.Demands, func(d sharing.Demand) bool { return waiters[d.Pod.UID].Soon && a.claimOf(d) != nil })
+		if age := w.now.Sub(a.began); !final && (age < preStartPatience || soon && age < soonPatience) {
 			return false
 		}
 		if err != nil {

@@ -40,8 +40,8 @@ type Options struct {
 	MPSShm string
 	Host   nvml.Host
 	Health sharing.HealthPolicy
-	// SelfTest is the command that checks a GPU, given libcuda's file as one more argument.
-	SelfTest []string
+	// CUDA is the command that calls it, given what to do, libcuda's file and any PIDs.
+	CUDA []string
 	// Labels turns on those of GPU Feature Discovery.
 	Labels bool
 
@@ -67,7 +67,7 @@ type Node struct {
 	trial      wake.Value[trial]
 	mps        mps.Link
 	newAsks    chan *ask
-	checks     chan check
+	outcomes   chan func()               // of child processes, for the loop to run
 	ready      atomic.Pointer[readiness] // set after the kubelet has been told what the view says
 	published  atomic.Pointer[view]
 
@@ -80,11 +80,13 @@ type Node struct {
 	store      store
 	ledger     sharing.Ledger
 	asks       []*ask
-	pods       map[string]*podState // by UID
-	gpus       map[string]*gpuState // by UUID
+	waiters    map[string]sharing.Waiter // by UID
+	pods       map[string]*podState      // by UID
+	gpus       map[string]*gpuState      // by UUID
 	kills      map[metrics.Tenant]*kill
 	advertised sharing.Node // what the device lists were made from
 	serving    bool         // it has been told anything
+	hadDriver  bool
 	notices    notices
 	wishes     map[string]watcher.Wish // by UUID
 	mpsRoot    mps.Root
@@ -114,7 +116,7 @@ func New(opts Options) (*Node, error) {
 		opts:         opts, log: opts.Log, kube: opts.Kube,
 		watcher:    watcher.New(opts.Host.Proc, opts.Log),
 		checkpoint: plugin.NewCheckpoint(opts.KubeletRoot),
-		newAsks:    make(chan *ask), checks: make(chan check),
+		newAsks:    make(chan *ask), outcomes: make(chan func()),
 		started: time.Now(),
 		pods:    map[string]*podState{}, gpus: map[string]*gpuState{}, kills: map[metrics.Tenant]*kill{},
 	}
@@ -172,8 +174,8 @@ func (n *Node) Run(ctx context.Context) error {
 		case a := <-n.newAsks:
 			n.asks = append(n.asks, a)
 			n.checkpoint.Forget()
-		case c := <-n.checks:
-			n.checked(c)
+		case outcome := <-n.outcomes:
+			outcome()
 		case <-keeperChanged:
 		case <-nodeChanged:
 		case <-textChanged:
@@ -191,13 +193,17 @@ func (n *Node) turn(ctx context.Context, w *world) {
 	n.release(w)
 	status := n.observeGPUs(ctx, w)
 	n.tryInterposer(ctx, w)
-	state := sharing.Node{Plan: n.config.plan, Ledger: n.ledger, Demands: demands, Status: status}
+	n.beginPauses(w)
+	state := sharing.Node{Plan: n.config.plan, Ledger: n.ledger, Demands: demands, Status: status, Leaving: n.leaving(w), Expected: n.expected(w)}
 	waiters := n.bind(w, state)
+	n.waiters = waiters
+	n.drivePauses(ctx, w)
 	state.Ledger = n.ledger
 	n.enforce(ctx, w)
 	n.observeTenants(w)
 	n.steer(w)
 	n.label(w)
+	n.publish(w, state)
 	n.noticeOffers(w, state)
 	n.notices.endTurn()
 

@@ -74,6 +74,7 @@ type podState struct {
 	told     time.Time // when it last got an Event about waiting
 	toldAs   sharing.Waiter
 	notedGPU string // the last binding annotation sent
+	pause    pauseState
 }
 
 // observePods returns the demands of the pods that have not ended.
@@ -109,19 +110,49 @@ func (n *Node) observePods(w *world) []sharing.Demand {
 		if claims[uid] == nil {
 			continue
 		}
-		d := sharing.Demand{Pod: pod.Pod, Priority: pod.Priority, Created: pod.Created, Claims: slices.Clone(claims[uid]), Interpose: n.interposes(pod)}
+		d := pod.Demand()
+		d.Claims, d.Interpose = slices.Clone(claims[uid]), n.interposes(pod)
 		for i, c := range d.Claims {
-			d.Claims[i].User = pod.Users[c.Container]
+			if at := slices.IndexFunc(pod.Asks, func(a sharing.Ask) bool { return a.Container == c.Container }); at >= 0 {
+				d.Claims[i].User = pod.Asks[at].User
+			}
 		}
 		state.asked = state.asked || slices.ContainsFunc(n.asks, func(a *ask) bool { return a.claimOf(d) != nil })
 		described := listed || !n.kube.Connected() || w.now.Sub(state.seen) > apiPatience
-		if d.Complete = !pod.Deleting && (state.asked && described || listed && pod.Claims == len(d.Claims)); d.Complete {
+		if d.Complete = !pod.Deleting && (state.asked && described || listed && len(pod.Asks) == len(d.Claims)); d.Complete {
 			state.joined = cmp.Or(state.joined, w.now)
 		}
 		demands = append(demands, d)
 	}
 	n.pods = states
 	return demands
+}
+
+// leaving returns the pods whose room is about to be free.
+func (n *Node) leaving(w *world) map[string]bool {
+	leaving := map[string]bool{}
+	for _, b := range n.ledger {
+		uid, over := b.Pod.UID, n.pods[b.Pod.UID].over
+		_, asked := n.pauseAsked(w, uid)
+		if over.IsZero() && (w.pods[uid].Deleting || asked) || !over.IsZero() && w.now.Sub(over) < staleAfter {
+			leaving[uid] = true
+		}
+	}
+	return leaving
+}
+
+// expected returns what the extender has meant GPUs for, in pods that are not bound yet.
+func (n *Node) expected(w *world) map[string]sharing.Expectation {
+	expected := map[string]sharing.Expectation{}
+	for uid, pod := range w.pods {
+		for _, uuid := range pod.Wishes.Prefer {
+			if !pod.Finished && len(pod.Asks) > 0 && n.ledger.Of(uid) == nil {
+				ticket := pod.Asks[0].Resource == sharing.Fraction || pod.Asks[0].Resource == sharing.MemoryGiB
+				expected[uuid] = max(expected[uuid], map[bool]sharing.Expectation{true: sharing.ExpectTickets, false: sharing.ExpectWhole}[ticket])
+			}
+		}
+	}
+	return expected
 }
 
 // folderGone reports whether the kubelet has its directory of pods, and this pod is not in it.

@@ -16,10 +16,10 @@ import (
 
 var errStarting = errors.New("starting")
 
-// Snapshot implements metrics.Daemon.
+// Snapshot is for metrics.Collector.
 func (n *Node) Snapshot() metrics.Snapshot { return n.published.Load().snapshot }
 
-// Alive implements metrics.Daemon. A bad config or driver is no reason to restart.
+// Alive implements metrics.Probes. A bad config or driver is no reason to restart.
 func (n *Node) Alive() error {
 	if age := time.Since(n.published.Load().at); age > time.Minute {
 		return fmt.Errorf("the loop has not turned for %s", age.Round(time.Second))
@@ -27,7 +27,7 @@ func (n *Node) Alive() error {
 	return nil
 }
 
-// Ready implements metrics.Daemon.
+// Ready implements metrics.Probes.
 func (n *Node) Ready() error {
 	if err := n.ready.Load().err; err != nil {
 		return err
@@ -62,6 +62,8 @@ func (n *Node) snapshot(w *world, state sharing.Node, waiters map[string]sharing
 	for _, waiter := range waiters {
 		if waiter.Never {
 			s.NeverFitting += waiter.Containers
+		} else if waiter.Paused {
+			s.Paused += waiter.Containers
 		} else {
 			s.Waiting += waiter.Containers
 		}

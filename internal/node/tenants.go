@@ -78,7 +78,7 @@ func (n *Node) listen(w *world, device *nvml.Device, t *tenant) {
 		n.noticeStoreFailure(err)
 		return
 	}
-	if reading := w.Readings[device.UUID]; t.certain && reading.ProcessMemory {
+	if reading := w.Readings[device.UUID]; t.certain && reading.ProcessMemory && t.Pause == nil && reading.Taken.After(n.pods[t.Pod.UID].pause.ended) {
 		files.SetMeasured(device.UUID, t.Memory, reading.Taken)
 	}
 	if t.report = new(files.Report()); w.trial.err != nil && len(t.report.PIDs) == 0 {

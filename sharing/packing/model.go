@@ -49,12 +49,12 @@ func gangValues(pods []Pod) (values [maxGPUs + 1]float64) {
 // loss is the value that n loses when pod takes gpus.
 func (m *model) loss(n *Node, pod Pod, gpus []int) float64 {
 	before := 0.0
-	for _, room := range n.free {
+	for _, room := range n.free() {
 		before += m.worth[room]
 	}
 	after, idle := before, n.idle
 	for _, gpu := range gpus {
-		room := int(n.free[gpu])
+		room := int(n.free()[gpu])
 		after -= m.worth[room] - m.worth[room-pod.Share]
 		idle -= room / Whole
 	}

@@ -18,7 +18,10 @@ type Pod struct {
 // A Node is what one node has free. A node that changes is replaced by a new one.
 type Node struct {
 	cpu, memory int64
-	free        []int16
+	// Most nodes' GPUs fit in few, which spares a search over thousands of them a cache miss each.
+	few  [8]int16
+	many []int16
+	gpus int
 	// room is the sum of free, and idle counts the GPUs with nothing on them.
 	room, idle int
 }
@@ -26,14 +29,24 @@ type Node struct {
 // NewNode returns a node with cpu millicores, memory MiB and, on each GPU, free
 // thousandths to give. What is overdrawn counts as nothing free.
 func NewNode(cpu, memory int64, free []int) *Node {
-	n := &Node{cpu: max(cpu, 0), memory: max(memory, 0), free: make([]int16, len(free))}
+	n := &Node{cpu: max(cpu, 0), memory: max(memory, 0), gpus: len(free)}
+	if n.gpus > len(n.few) {
+		n.many = make([]int16, n.gpus)
+	}
 	for i, room := range free {
 		room = min(max(room, 0), Whole)
-		n.free[i] = int16(room)
+		n.free()[i] = int16(room)
 		n.room += room
 		n.idle += room / Whole
 	}
 	return n
+}
+
+func (n *Node) free() []int16 {
+	if n.gpus > len(n.few) {
+		return n.many
+	}
+	return n.few[:n.gpus]
 }
 
 // Fits reports whether n has room for p. A pod that asks for less than nothing fits nowhere.
@@ -42,7 +55,7 @@ func (n *Node) Fits(p Pod) bool {
 		return false
 	}
 	missing := p.GPUs
-	for _, room := range n.free {
+	for _, room := range n.free() {
 		if int(room) >= p.Share {
 			missing--
 		}

@@ -57,7 +57,7 @@ func (p *Packer) Best(pod Pod, nodes []*Node) (node int, gpus []int) {
 		if !n.Fits(pod) {
 			continue
 		}
-		picked = ranks.cheapest(picked[:0], n.free, pod.GPUs)
+		picked = ranks.cheapest(picked[:0], n.free(), pod.GPUs)
 		if cost := p.model.loss(n, pod, picked) + fullerFirst*float64(n.room); node < 0 || cost < least {
 			node, least, gpus = i, cost, append(gpus[:0], picked...)
 		}

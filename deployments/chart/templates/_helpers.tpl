@@ -76,3 +76,25 @@ hostPID: true # the driver shows only the processes that its caller can see
   hostPath: {path: /run/nvidia/validations, type: DirectoryOrCreate}
 {{- end }}
 {{- end }}
+
+{{- define "gpufrac.controllerSelector" -}}
+{{ include "gpufrac.selector" . }}
+app.kubernetes.io/component: controller
+{{- end }}
+
+{{- define "gpufrac.probes" -}}
+ports:
+  - {name: metrics, containerPort: {{ .Values.metrics.port }}}
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  timeoutSeconds: 5
+  failureThreshold: 6
+{{- end }}
+
+{{- define "gpufrac.scraped" -}}
+{{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .Values.metrics.port) }}
+{{- merge (dict) .Values.podAnnotations $scrape | toYaml }}
+{{- end }}

@@ -18,11 +18,16 @@ spec:
     - name: spec-changes
       expression: oldObject == null || object.spec != oldObject.spec
   variables:
-    - name: pod
+    - name: template
       expression: >-
-        request.resource.resource == 'pods' ? dyn(object).spec :
-        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template.spec :
-        dyn(object).spec.template.spec
+        request.resource.resource == 'pods' ? dyn(object) :
+        request.resource.resource == 'cronjobs' ? dyn(object).spec.jobTemplate.spec.template :
+        dyn(object).spec.template
+    - {name: pod, expression: variables.template.spec}
+    - name: spread
+      expression: string(variables.template.?metadata.?annotations[?'gpufrac/gpus'].orValue('')).trim()
+    - name: gpus # 0 if the pod does not say
+      expression: "variables.spread.matches('^0*[0-9]{1,2}$') ? int(variables.spread) : 0"
     - name: limits
       expression: >-
         (variables.pod.containers + variables.pod.?initContainers.orValue([])).map(c, c.?resources.?limits.orValue({}))
@@ -31,7 +36,11 @@ spec:
         variables.limits.map(l, quantity(string(l[?'nvidia.com/gpu-fraction'].orValue('0')))).filter(q, q.isInteger()).map(q, q.asInteger())
   validations:
     {{- if eq $action "Deny" }}
-    - expression: variables.fractions.all(n, n <= 100 || n % 100 == 0)
+    - expression: variables.spread == '' || variables.gpus >= 1 && variables.gpus <= 16
+      message: the annotation gpufrac/gpus must be a number from 1 to 16
+    - expression: variables.gpus == 0 || variables.fractions.all(n, n % variables.gpus == 0 && n <= 100 * variables.gpus)
+      message: with the annotation gpufrac/gpus, nvidia.com/gpu-fraction must make that many equal parts of at most 100
+    - expression: variables.gpus > 0 || variables.fractions.all(n, n <= 100 || n % 100 == 0)
       messageExpression: >-
         'nvidia.com/gpu-fraction: ' + string(variables.fractions.filter(n, n > 100 && n % 100 != 0)[0]) +
         ' can never run: ask for 1 to 100 percent of one GPU, or for whole GPUs with 200, 300 and so on'
@@ -40,7 +49,7 @@ spec:
         .filter(name, string(l[?name].orValue('0')) != '0').size() <= 1)
       message: a container may ask for only one of nvidia.com/gpu, nvidia.com/gpu-fraction and nvidia.com/gpu-memory-gib
     {{- else }}
-    - expression: variables.fractions.all(n, n != 1)
+    - expression: variables.fractions.all(n, n != 1 && n != variables.gpus || n == 0)
       message: "nvidia.com/gpu-fraction: 1 means 1% of a GPU; a whole GPU is 100"
     {{- end }}
 ---

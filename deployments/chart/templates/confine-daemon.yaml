@@ -9,7 +9,7 @@ spec:
   failurePolicy: Fail
   matchConstraints:
     resourceRules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, nodes, events]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, UPDATE], resources: [pods, nodes, events, configmaps]}
   matchConditions:
     - name: daemon
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ .Release.Name }}'
@@ -19,6 +19,7 @@ spec:
     - {name: isPod, expression: "request.resource.resource == 'pods'"}
     - {name: isNode, expression: "request.resource.resource == 'nodes'"}
     - {name: isEvent, expression: "request.resource.resource == 'events'"}
+    - {name: isLedger, expression: "request.resource.resource == 'configmaps'"}
     - {name: after, expression: dyn(object)}
     - {name: before, expression: "oldObject == null ? dyn(object) : dyn(oldObject)"}
     - {name: annotationsAfter, expression: "object.metadata.?annotations.orValue({})"}
@@ -34,15 +35,20 @@ spec:
       message: the gpufrac daemon's token must be bound to a pod on a node
     - expression: "!variables.isPod || variables.before.spec.?nodeName.orValue('') == variables.node"
       message: the gpufrac daemon may change only pods on its own node
+    - expression: >-
+        !variables.isLedger || (object.metadata.name == 'gpufrac-ledger-' + variables.node ||
+        size(variables.node) > 238 && object.metadata.name.matches('^gpufrac-ledger-[0-9a-f]{64}$')) &&
+        [variables.before, variables.after].all(ledger, ledger.?data[?'node'].orValue('') == variables.node)
+      message: the gpufrac daemon may write only its own node's ledger
     - expression: "!variables.isNode || object.metadata.name == variables.node"
       message: the gpufrac daemon may change only its own node
     - expression: >-
-        variables.isEvent || variables.labelsChanged.all(key, variables.isNode && (key == 'gpufrac/mps' ||
+        variables.isEvent || variables.isLedger || variables.labelsChanged.all(key, variables.isNode && (key == 'gpufrac/mps' ||
         key.matches('^nvidia[.]com/(cuda[.]|mig-|(mig|mps)[.]capable$|mig[.]strategy$|gfd[.]timestamp$|vgpu[.]present$|gpu[.])') &&
         !key.matches('^nvidia[.]com/gpu[.](deploy[.]|workload[.]|present$)')))
       message: the gpufrac daemon may change only those labels of its node that describe its GPUs
     - expression: >-
-        variables.isEvent || (variables.after.spec == variables.before.spec &&
+        variables.isEvent || variables.isLedger || (variables.after.spec == variables.before.spec &&
         variables.after.metadata.?finalizers == variables.before.metadata.?finalizers &&
         variables.after.metadata.?ownerReferences == variables.before.metadata.?ownerReferences &&
         variables.annotationsBefore.all(key, key.startsWith('gpufrac/') || key in variables.annotationsAfter) &&

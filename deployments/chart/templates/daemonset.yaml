@@ -13,8 +13,7 @@ spec:
   template:
     metadata:
       labels: {{- include "gpufrac.daemonSelector" . | nindent 8 }}
-      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString .Values.metrics.port) }}
-      annotations: {{- merge (dict) .Values.podAnnotations $scrape | toYaml | nindent 8 }}
+      annotations: {{- include "gpufrac.scraped" . | nindent 8 }}
     spec:
       serviceAccountName: {{ .Release.Name | quote }}
       terminationGracePeriodSeconds: 10
@@ -27,6 +26,13 @@ spec:
           env: # and not flags, so that gpufrac doctor has them too
             - name: NODE_NAME
               valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+            {{- if .Values.controller.enabled }}
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            - name: POD_UID
+              valueFrom: {fieldRef: {fieldPath: metadata.uid}}
+            - {name: GPUFRAC_LEDGER_OWNER, value: "{{ .Release.Namespace }}/$(POD_NAME)/$(POD_UID)"}
+            {{- end }}
             {{- include "gpufrac.driverEnv" . | trim | nindent 12 }}
             {{- include "gpufrac.env" (dict
               "GPUFRAC_CONFIG_MAP" (printf "%s/%s" .Release.Namespace (include "gpufrac.configMap" .))
@@ -52,15 +58,7 @@ spec:
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
-          ports:
-            - {name: metrics, containerPort: {{ .Values.metrics.port }}}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 2
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            timeoutSeconds: 5
-            failureThreshold: 6
+          {{- include "gpufrac.probes" . | nindent 10 }}
           securityContext:
             privileged: true # to open /dev/nvidia*, and to signal other containers' processes
             readOnlyRootFilesystem: true

@@ -7,7 +7,7 @@ metadata:
   labels: {{- include "gpufrac.labels" . | fromYaml | merge (deepCopy .Values.metrics.podMonitor.labels) | toYaml | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "gpufrac.daemonSelector" . | nindent 6 }}
+    matchLabels: {{- include "gpufrac.selector" . | nindent 6 }}
   podMetricsEndpoints:
     - port: metrics
       honorLabels: true # namespace, pod and container name the tenant, not the daemon

@@ -35,6 +35,9 @@ rules:
     resources: [configmaps]
     resourceNames: [{{ include "gpufrac.configMap" . | quote }}]
     verbs: [list, watch]
+  {{- if .Values.controller.enabled }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create, patch]} # its ledger
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -1,0 +1,83 @@
+{{- if and .Values.scheduler.enabled (not .Values.controller.enabled) }}
+{{- fail "scheduler.enabled needs controller.enabled" }}
+{{- end }}
+{{- if .Values.controller.enabled }}
+{{- $controller := .Values.controller }}
+{{- if and $controller.extenderService (or .Values.scheduler.enabled (gt (int $controller.replicas) 1)) }}
+{{- fail "controller.extenderService needs one replica and scheduler.enabled=false: one extender must see every pod in flight" }}
+{{- end }}
+{{- $locked := dict "allowPrivilegeEscalation" false "readOnlyRootFilesystem" true "capabilities" (dict "drop" (list "ALL")) }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: {{ .Release.Name }}-controller
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpufrac.labels" . | nindent 4 }}
+spec:
+  replicas: {{ $controller.replicas }}
+  selector:
+    matchLabels: {{- include "gpufrac.controllerSelector" . | nindent 6 }}
+  template:
+    metadata:
+      labels: {{- include "gpufrac.controllerSelector" . | nindent 8 }}
+      annotations:
+        {{- include "gpufrac.scraped" . | nindent 8 }}
+        {{- if .Values.scheduler.enabled }}
+        gpufrac/scheduler-config: {{ include (print .Template.BasePath "/scheduler.yaml") . | sha256sum }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ .Release.Name }}-controller
+      securityContext: {runAsNonRoot: true, runAsUser: 65532, seccompProfile: {type: RuntimeDefault}}
+      {{- range $key := list "priorityClassName" "nodeSelector" "affinity" "tolerations" }}
+      {{- with get $controller $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets: {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: controller
+          {{- include "gpufrac.image" . | nindent 10 }}
+          args: [controller]
+          env:
+            {{- include "gpufrac.env" (dict
+              "GPUFRAC_NAMESPACE" .Release.Namespace
+              "GPUFRAC_METRICS_ADDRESS" (printf ":%v" .Values.metrics.port)
+              "GPUFRAC_EXTENDER_ADDRESS" ($controller.extenderService | ternary ":9401" "127.0.0.1:9401")
+              "GPUFRAC_PREEMPTION" $controller.preemption
+              "GPUFRAC_TAINT" $controller.taint
+              "GPUFRAC_HAND_BACK_AFTER" (toString $controller.handBackAfter)
+              "GPUFRAC_LOG_LEVEL" .Values.logLevel) | trim | nindent 12 }}
+          {{- include "gpufrac.probes" . | nindent 10 }}
+          securityContext: {{- toYaml $locked | nindent 12 }}
+          resources: {{- toYaml $controller.resources | nindent 12 }}
+        {{- with .Values.scheduler }}
+        {{- if .enabled }}
+        - name: scheduler
+          image: {{ printf "%s:%s" .image.repository (.image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" $.Capabilities.KubeVersion.Version)) | quote }}
+          imagePullPolicy: {{ $.Values.image.pullPolicy }}
+          command: [kube-scheduler, --config=/etc/gpufrac/scheduler.yaml, --secure-port=0]
+          securityContext: {{- toYaml $locked | nindent 12 }}
+          resources: {{- toYaml .resources | nindent 12 }}
+          volumeMounts:
+            - {name: scheduler, mountPath: /etc/gpufrac, readOnly: true}
+      volumes:
+        - name: scheduler
+          configMap: {name: {{ $.Release.Name }}-scheduler}
+        {{- end }}
+        {{- end }}
+{{- if $controller.extenderService }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ .Release.Name }}-extender
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "gpufrac.labels" . | nindent 4 }}
+spec:
+  selector: {{- include "gpufrac.controllerSelector" . | nindent 4 }}
+  ports:
+    - {name: extender, port: 9401}
+{{- end }}
+{{- end }}

@@ -1,0 +1,171 @@
+package controller
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/component-helpers/resource"
+
+	"gpufrac/internal/kube"
+	"gpufrac/internal/wake"
+	"gpufrac/sharing"
+	"gpufrac/sharing/packing"
+)
+
+// books are the cluster as the controller knows it: what the API server has told, and what the extender has just decided.
+// The methods that take objects lock them. For the others the caller does.
+type books struct {
+	sync.Mutex
+	nodes   map[string]*node
+	pods    map[string]*pod // those that have not finished, by UID
+	assumed map[string]*pod // those of them whose node is the extender's word alone
+	stale   map[*node]bool  // those whose view is to be made again
+	spare   []node          // nodes lie side by side, which a search over all of them is quicker for
+	packer  packing.Packer
+	changed wake.Value[struct{}]
+
+	// Each search overwrites these. Garbage is what makes the slowest searches slow.
+	found  []*node
+	packed []*packing.Node
+}
+
+func newBooks() *books {
+	return &books{nodes: map[string]*node{}, pods: map[string]*pod{}, assumed: map[string]*pod{}, stale: map[*node]bool{}}
+}
+
+type pod struct {
+	kube.Pod
+	object      *core.Pod
+	cpu, memory int64 // millicores and MiB
+	node        *node
+	until       time.Time // when an assumption lapses
+}
+
+type node struct {
+	name string
+	// A search reads only these of each node. They are copies from view, kept here so that it stays in the processor's cache.
+	fractions, whole glance
+
+	object   *core.Node // nil if there is none
+	snapshot *sharing.Snapshot
+	base     sharing.Node // as the snapshot has it
+	pods     map[string]*pod
+	view     *view
+}
+
+func newPod(object *core.Pod) *pod {
+	requests := resource.PodRequests(object, resource.PodResourcesOptions{})
+	return &pod{Pod: kube.PodOf(object), object: object, cpu: requests.Cpu().MilliValue(), memory: requests.Memory().Value() >> 20}
+}
+
+func (b *books) node(name string) *node {
+	n := b.nodes[name]
+	if n == nil {
+		if len(b.spare) == 0 {
+			b.spare = make([]node, 128)
+		}
+		n, b.spare = &b.spare[0], b.spare[1:]
+		n.name, n.pods, b.nodes[name] = name, map[string]*pod{}, n
+	}
+	return n
+}
+
+func (b *books) touch(n *node) {
+	n.view, n.fractions, n.whole, b.stale[n] = nil, glance{}, glance{}, true
+	if n.object == nil && n.snapshot == nil && len(n.pods) == 0 {
+		delete(b.nodes, n.name)
+	}
+	b.changed.Set(struct{}{})
+}
+
+// move takes a pod off its node, and puts it on another unless that is nil.
+func (b *books) move(p *pod, to *node) {
+	from := p.node
+	if p.node = to; from != nil {
+		delete(from.pods, p.UID)
+	}
+	if to != nil {
+		to.pods[p.UID] = p
+		b.touch(to)
+	}
+	if from != nil {
+		b.touch(from)
+	}
+}
+
+// assume books a pod on a node that it is about to be bound to.
+func (b *books) assume(p *pod, n *node, gpus []string, lasts time.Duration) {
+	p.Wishes.Prefer, p.until, b.assumed[p.UID] = gpus, time.Now().Add(lasts), p
+	b.move(p, n)
+}
+
+func (b *books) forget(p *pod) {
+	if b.assumed[p.UID] != nil {
+		delete(b.assumed, p.UID)
+		p.Wishes.Prefer = nil
+		b.move(p, nil)
+	}
+}
+
+func (b *books) setPod(object *core.Pod, gone bool) {
+	b.Lock()
+	defer b.Unlock()
+	b.put(newPod(object), gone)
+}
+
+func (b *books) put(p *pod, gone bool) {
+	old := b.pods[p.UID]
+	if old == nil && len(p.Asks) > 0 && !p.Finished {
+		b.packer.Learn(p.shape())
+	}
+	var to *node
+	switch name := p.object.Spec.NodeName; {
+	case gone || p.Finished:
+		delete(b.pods, p.UID)
+		delete(b.assumed, p.UID)
+	case name != "":
+		b.pods[p.UID], to = p, b.node(name)
+		delete(b.assumed, p.UID)
+	case b.assumed[p.UID] != nil:
+		p.Wishes.Prefer, p.until = old.Wishes.Prefer, old.until
+		b.pods[p.UID], b.assumed[p.UID], to = p, p, old.node
+	default:
+		b.pods[p.UID] = p
+	}
+	if old != nil {
+		p.node = old.node
+	}
+	b.move(p, to)
+}
+
+func (b *books) setNode(object *core.Node, gone bool) {
+	b.Lock()
+	defer b.Unlock()
+	n := b.node(object.Name)
+	if n.object = object; gone {
+		n.object = nil
+	}
+	b.touch(n)
+}
+
+// setLedger takes a node's snapshot. One that cannot be read counts as none.
+func (b *books) setLedger(object *core.ConfigMap, gone bool) error {
+	snapshot, base, err := sharing.ReadSnapshot([]byte(object.Data[kube.LedgerData]))
+	b.Lock()
+	defer b.Unlock()
+	n := b.node(object.Data[kube.LedgerNode])
+	if n.snapshot, n.base = &snapshot, base; gone || err != nil {
+		n.snapshot, n.base = nil, sharing.Node{}
+	}
+	b.touch(n)
+	return err
+}
+
+// inOrder returns a node's pods, oldest first.
+func (n *node) inOrder() []*pod {
+	return slices.SortedFunc(maps.Values(n.pods), func(a, b *pod) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.UID, b.UID)) })
+}

@@ -1,0 +1,158 @@
+package controller
+
+import (
+	"slices"
+
+	"gpufrac/sharing"
+	"gpufrac/sharing/packing"
+)
+
+// Why a node does not take a pod. The scheduler counts nodes by these texts, so they name none.
+const (
+	noLedger = "node(s) had no gpufrac ledger"
+	noRoom   = "node(s) had no GPU with room for the pod"
+	noModel  = "node(s) had no GPU of the pod's model"
+	neverFit = "node(s) had no GPUs on which the pod could ever fit"
+)
+
+// shape is the pod for the packer. Only for a simple one is that the whole truth.
+func (p *pod) shape() packing.Pod {
+	shape := packing.Pod{CPU: p.cpu, Memory: p.memory}
+	var percent int
+	for _, ask := range p.Asks {
+		switch count := min(ask.Count, 1<<20); {
+		case ask.Init:
+		case ask.Resource == sharing.Fraction:
+			percent += count
+		case ask.Resource == wholeGPU:
+			percent += 100 * count
+		}
+	}
+	if percent > 0 {
+		shape.GPUs = max(p.Wishes.GPUs, (percent+99)/100)
+		shape.Share = max(1, 10*percent/shape.GPUs)
+	}
+	return shape
+}
+
+// A placing is one pod's search for a node.
+type placing struct {
+	*pod
+	size     packing.Pod
+	resource string
+	simple   bool // one container asks for a valid fraction or for whole GPUs, so that rooms alone say where it fits
+	models   map[string]bool
+}
+
+func (p *pod) placing() *placing {
+	s := &placing{pod: p, size: p.shape(), resource: sharing.Fraction, models: map[string]bool{}}
+	if len(p.Asks) == 1 && p.Wishes.Problem == "" && s.size.GPUs > 0 {
+		s.resource = p.Asks[0].Resource
+		count, spread := p.Asks[0].Count, p.Wishes.GPUs
+		s.simple = s.resource == wholeGPU && spread == 0 ||
+			s.resource == sharing.Fraction && (spread == 0 && (count <= 100 || count%100 == 0) || spread == s.size.GPUs && count%spread == 0)
+	}
+	return s
+}
+
+// refusal says why a node does not take the pod now, or "" if it does. CPU and memory are the scheduler's to check.
+func (s *placing) refusal(n *node) string {
+	if len(s.Asks) == 0 {
+		return ""
+	}
+	if n != nil && s.simple && n.glance(s.resource).exact && (s.Wishes.Models == nil || s.suiting(n) == len(n.look().models)) {
+		if n.glance(s.resource).Fits(packing.Pod{GPUs: s.size.GPUs, Share: s.size.Share}) {
+			return ""
+		}
+		return noRoom
+	}
+	if n == nil || n.snapshot == nil {
+		// Some other plugin may serve it, but none serves tickets.
+		if slices.ContainsFunc(s.Asks, func(a sharing.Ask) bool { return a.Resource == sharing.Fraction || a.Resource == sharing.MemoryGiB }) {
+			return noLedger
+		}
+		return ""
+	}
+	if n.look().models != nil && s.suiting(n) == 0 {
+		return noModel
+	}
+	_, why := s.admit(n.look(), nil)
+	return why
+}
+
+// suiting counts the node's models of GPU that the pod accepts.
+func (s *placing) suiting(n *node) (count int) {
+	for _, model := range n.look().models {
+		if _, known := s.models[model]; !known {
+			s.models[model] = s.Wishes.Accepts(model)
+		}
+		if s.models[model] {
+			count++
+		}
+	}
+	return count
+}
+
+// admit asks the daemon's own placement, and returns the GPUs that it gives.
+func (s *placing) admit(v *view, prefer []string) (gpus []string, why string) {
+	d := s.Demand()
+	d.Prefer = prefer
+	d, admitted := v.served.Foresee(d, s.Asks)
+	if !admitted {
+		return nil, noRoom
+	}
+	switch gpus, waiter := v.served.Admit(d); {
+	case waiter == nil:
+		return gpus, ""
+	case d.Problem != "":
+		return nil, waiter.Reason
+	case waiter.Never:
+		return nil, neverFit
+	}
+	return nil, noRoom
+}
+
+// choose returns the best of some nodes that take the pod, and the GPUs that it is to have there.
+func (s *placing) choose(b *books, nodes []*node) (best *node, gpus []string) {
+	b.packed = b.packed[:0]
+	for _, n := range nodes {
+		b.packed = append(b.packed, &n.glance(s.resource).Node)
+	}
+	at, chosen := -1, []int(nil)
+	if s.Wishes.Placement != "spread" {
+		at, chosen = b.packer.Best(s.size, b.packed)
+	}
+	if at < 0 {
+		at = s.byRoom(nodes)
+	}
+	best = nodes[at]
+	if len(s.Asks) == 0 || best.snapshot == nil {
+		return best, nil
+	}
+	// Whole GPUs are all alike to the packer, and the daemon knows which are close together.
+	if s.simple && s.size.Share < packing.Whole && (s.Wishes.Placement != "" || !best.base.Plan.Spreads()) {
+		for _, i := range chosen {
+			gpus = append(gpus, best.look().rooms(s.resource).gpus[i].UUID)
+		}
+	}
+	gpus, _ = s.admit(best.look(), gpus)
+	return best, gpus
+}
+
+// byRoom picks the emptiest node for a pod that wants to spread, and the fullest for one that the packer cannot judge.
+func (s *placing) byRoom(nodes []*node) (best int) {
+	var most float64
+	for i, n := range nodes {
+		var room float64
+		for _, o := range n.base.Plan.Offers {
+			room += 1 - n.look().served.Ledger.Allocated(o.UUID)
+		}
+		if s.Wishes.Placement != "spread" {
+			room = -room
+		}
+		if i == 0 || room > most {
+			best, most = i, room
+		}
+	}
+	return best
+}

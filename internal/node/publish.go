@@ -1,0 +1,31 @@
+package node
+
+import (
+	"encoding/json"
+
+	"gpufrac/sharing"
+)
+
+// publish tells the controller of the node, unless it has never had a GPU.
+func (n *Node) publish(w *world, state sharing.Node) {
+	if !n.kube.Publishes() || w.Driver == nil && !n.hadDriver || w.rivals != nil {
+		return
+	}
+	n.hadDriver = true
+	snapshot := state.Snapshot()
+	snapshot.Unpausable = map[string]string{}
+	if len(state.Plan.Offers) > 0 {
+		snapshot.Config, snapshot.GPUs = n.config.source, w.GPUs()
+	}
+	for uid, pod := range n.pods {
+		if pod.pause.refusal != "" {
+			snapshot.Unpausable[uid] = pod.pause.refusal
+		}
+	}
+	data, err := json.Marshal(snapshot)
+	if err != nil {
+		n.log.Error("cannot publish the ledger", "error", err)
+		return
+	}
+	n.kube.Publish(string(data))
+}
