@@ -113,7 +113,7 @@ func (n Node) Rooms(resource string) (rooms []Room, exact bool) {
 	exact = true
 	for _, o := range n.Plan.Offers {
 		serves := o.whole == resource || slices.Contains(o.tickets, resource)
-		exact = exact && o.replicas.resource != resource && !(serves && o.mps != nil) && o.onDemand[resource].Name == "" &&
+		exact = exact && o.replicas.resource != resource && (!serves || o.mps == nil) && o.onDemand[resource].Name == "" &&
 			!slices.ContainsFunc(o.parts, func(p part) bool { return p.resource() == resource })
 		if status := n.Status[o.UUID]; serves && n.offering(o) && status.Fault == "" && !status.Unsampled {
 			// A paused pod still holds an id that names the GPU.

@@ -23,7 +23,7 @@ type Preemption struct {
 // Preempt returns what is to be done for the waiters that may preempt, in the order of
 // the line. It counts on the pods that are leaving, and takes its victims out of rules.Allowed.
 func (n Node) Preempt(may func(uid string) bool, rules Rules) (all []Preemption) {
-	n = n.without(slices.Collect(maps.Keys(n.Leaving))...)
+	n = n.Without(slices.Collect(maps.Keys(n.Leaving))...)
 	_, waiters := n.Serve()
 	for _, w := range waiters {
 		at := slices.IndexFunc(n.Demands, func(d Demand) bool { return d.Pod.UID == w.Pod.UID })
@@ -31,7 +31,7 @@ func (n Node) Preempt(may func(uid string) bool, rules Rules) (all []Preemption)
 			continue
 		}
 		if p := n.preemption(n.Demands[at], rules); p.Victims != nil {
-			all, n = append(all, p), n.without(uids(p.Victims)...)
+			all, n = append(all, p), n.Without(uids(p.Victims)...)
 			for _, victim := range p.Victims {
 				for _, budget := range rules.Covered[victim.Pod.UID] {
 					rules.Allowed[budget]--
@@ -44,7 +44,7 @@ func (n Node) Preempt(may func(uid string) bool, rules Rules) (all []Preemption)
 
 // PreemptFor returns what it would take for d to fit, if it came to the node. It has no victims if nothing would help, or need be done.
 func (n Node) PreemptFor(d Demand, rules Rules) Preemption {
-	n = n.without(slices.Collect(maps.Keys(n.Leaving))...)
+	n = n.Without(slices.Collect(maps.Keys(n.Leaving))...)
 	n.Demands = append(slices.Clip(n.Demands), d)
 	return n.preemption(d, rules)
 }
@@ -68,7 +68,8 @@ func uids(demands []Demand) (list []string) {
 	return list
 }
 
-func (n Node) without(uids ...string) Node {
+// Without returns the node as it would be once some pods had gone.
+func (n Node) Without(uids ...string) Node {
 	n.Ledger = filter(n.Ledger, func(b Binding) bool { return !slices.Contains(uids, b.Pod.UID) })
 	n.Demands = filter(n.Demands, func(d Demand) bool { return !slices.Contains(uids, d.Pod.UID) })
 	n.Leaving = nil
@@ -111,7 +112,7 @@ func (n Node) preemption(d Demand, rules Rules) Preemption {
 }
 
 func (p preemptor) enough(victims []Demand) bool {
-	_, waiters := p.without(uids(victims)...).Serve()
+	_, waiters := p.Without(uids(victims)...).Serve()
 	return !slices.ContainsFunc(waiters, func(w Waiter) bool { return w.Pod.UID == p.demand.Pod.UID })
 }
 

@@ -100,7 +100,7 @@ func TestNoOtherChoiceOfVictimsIsBetter(t *testing.T) {
 			top, rest := 0, n
 			for i, d := range tenants {
 				if set>>i&1 == 1 {
-					top, rest = max(top, int(d.Priority)), rest.without(d.Pod.UID)
+					top, rest = max(top, int(d.Priority)), rest.Without(d.Pod.UID)
 				}
 			}
 			cost := []int{top, bits.OnesCount(set)}

@@ -108,6 +108,7 @@ func TestAGPUFollowsDemandForInstances(t *testing.T) {
 
 	// The runtime writes a container's device cgroup again when it is resized, from the devices that it knows of.
 	// The simulated driver asks that cgroup about an instance's nodes.
+	c.kubectl("delete pod " + before[2])
 	resized := rig.Asking("resized", "mig-1g.10gb", 1, "gpuload")
 	resized.Spec.Containers[0].Resources.Limits["cpu"] = resource.MustParse("500m")
 	c.run(resized)

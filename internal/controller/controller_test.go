@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"fmt"
@@ -189,6 +190,24 @@ func TestAnUrgentPodIsSentWhereLeastHasToGo(t *testing.T) {
 	c.catchUp("node2")
 	one = c.decide(time.Now()).clearings[0]
 	c.want([]any{one.victims[0].Name, one.pauses(one.victims[0])}, "[lowly false]")
+}
+
+func TestTheSchedulersOwnVictimsAreKeptOnlyIfTheyMakeRoom(t *testing.T) {
+	for proposed, want := range map[string]string{"large": "large", "small": "large", "": ""} {
+		c := newCluster(t, 1, "2xt4")
+		c.land(c.pod("vital", "gpu-fraction", 60, 9), "node0")
+		c.land(c.pod("small", "gpu-fraction", 40, 0), "node0")
+		c.land(c.pod("large", "gpu-fraction", 70, map[bool]int32{true: 9}[proposed == ""]), "node0")
+		result, err := c.vet(t.Context(), extender.ExtenderPreemptionArgs{
+			Pod:                   c.pod("urgent", "gpu-fraction", 60, 9),
+			NodeNameToMetaVictims: map[string]*extender.MetaVictims{"node0": {Pods: []*extender.MetaPod{{UID: cmp.Or(proposed, "small")}}}},
+		})
+		var got string
+		for _, victims := range result.NodeNameToMetaVictims {
+			got = victims.Pods[0].UID
+		}
+		c.want([]any{err, got}, []any{nil, want})
+	}
 }
 
 func TestWhoIsHandedBack(t *testing.T) {

@@ -21,8 +21,6 @@ const (
 	// The scheduler binds in the background while it goes on to the next pod, so a pod is booked
 	// on the node that it is likely to get, until it is bound. After that it is booked until the API server says so.
 	likelyFor, boundFor = 5 * time.Second, time.Minute
-	// preemptionNodes bounds the search for victims, as the scheduler's own is bounded.
-	preemptionNodes = 16
 	// enoughNodes ends the search for a pod that takes a full placement on each node.
 	enoughNodes = 64
 	maxRequest  = 16 << 20
@@ -30,11 +28,12 @@ const (
 	retryAnnotation = "gpufrac/retry"
 )
 
-// Extender serves kube-scheduler's /filter, /prioritize and /bind. It takes no lock on a node: its daemon has the last word.
+// Extender serves kube-scheduler's /filter, /prioritize, /preempt and /bind. It takes no lock on a node: its daemon has the last word.
 func (c *Controller) Extender() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("POST /filter", verb(c, c.filter))
 	mux.Handle("POST /prioritize", verb(c, c.prioritize))
+	mux.Handle("POST /preempt", verb(c, c.vet))
 	mux.Handle("POST /bind", verb(c, c.bind))
 	return mux
 }
@@ -130,34 +129,6 @@ func (c *Controller) settle(s *placing, names []string, lasts time.Duration) *no
 	best, gpus := s.choose(c.books, nodes)
 	if s.object.Spec.NodeName == "" && c.pods[s.UID] != nil {
 		c.assume(s.pod, best, gpus, lasts)
-	}
-	return best
-}
-
-// clearable returns the node on which preemption would make room for the pod at least cost, or nil.
-// The pod is sent there, because only a node's own line can hold room against the pods of every scheduler.
-func (c *Controller) clearable(s *placing, names []string) (best *node) {
-	if !c.mayPreempt(s.pod) {
-		return nil
-	}
-	var least sharing.Preemption
-	found, tried := 0, 0
-	for _, name := range names {
-		n := c.nodes[name]
-		if n == nil || n.snapshot == nil || !slices.ContainsFunc(n.look().served.Demands, func(d sharing.Demand) bool { return d.Priority < s.Priority }) {
-			continue
-		}
-		if tried++; found == preemptionNodes || tried > 16*preemptionNodes {
-			break
-		}
-		state := n.look().asked
-		state.Leaving = c.leaving(n)
-		d, admitted := n.look().served.Foresee(s.Demand(), s.Asks)
-		if p := state.PreemptFor(d, c.rules(n)); admitted && p.Victims != nil {
-			if found++; best == nil || p.Compare(least) < 0 {
-				best, least = n, p
-			}
-		}
 	}
 	return best
 }

@@ -17,6 +17,7 @@ data:
       - urlPrefix: http://127.0.0.1:9401
         filterVerb: filter
         prioritizeVerb: prioritize
+        preemptVerb: preempt
         bindVerb: bind
         weight: {{ .Values.scheduler.weight }}
         nodeCacheCapable: true
