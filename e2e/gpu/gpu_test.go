@@ -119,3 +119,28 @@ func TestASoundGPUPassesItsCheck(t *testing.T) {
 	})
 	t.Log(n.API.Labels())
 }
+
+// It needs driver 570.
+func TestAPausedProcessResumesWithItsMemory(t *testing.T) {
+	n := start(t, "sharing: {fractions: {devices: [0], overbook: 2}}")
+	manifest := rig.Fraction("experiment", 80, "gpuload --memory 2Gi --verify")
+	manifest.Annotations = map[string]string{"gpufrac/preempt": "pause"}
+	victim := n.Run(manifest)
+	rounds := func() int {
+		if s := victim.Container("main"); s != nil {
+			return strings.Count(s.Output(), "intact")
+		}
+		return 0
+	}
+	n.await(func() error { return rig.Want(rounds() > 0, "the experiment has not started") })
+
+	manifest = rig.Fraction("urgent", 80, "gpuload --memory free --for 3s")
+	manifest.Spec.Priority = new(int32(1))
+	victim.Annotate("gpufrac/pause-for", string(n.Run(manifest).Object().UID))
+	n.within(1, 1, "waiting_containers", "reason=paused")
+	n.within(0, 0, "container_memory_used_bytes", "pod=experiment")
+	before := rounds()
+	n.await(func() error {
+		return rig.Want(rounds() > before+1, "it has not resumed: %s", victim.Container("main").Output())
+	})
+}
