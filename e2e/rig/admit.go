@@ -129,7 +129,15 @@ func (k *Kubelet) end(uid string) {
 }
 
 // Readmit makes the check by which a restarted kubelet rejects pods: each id they hold must be listed and healthy.
+// It waits only for each resource's first list.
 func (k *Kubelet) Readmit() error {
+	_ = Await(func() error { // what is still missing is named below
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		return Want(!slices.ContainsFunc(k.entries, func(e entry) bool {
+			return !k.ended[e.PodUID] && (k.plugins[e.ResourceName] == nil || !k.plugins[e.ResourceName].listed)
+		}), "a resource has no list yet")
+	})
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for _, e := range k.entries {

@@ -29,6 +29,7 @@ type plugin struct {
 	api.DevicePluginClient
 	conn    *grpc.ClientConn
 	options *api.DevicePluginOptions
+	listed  bool
 	devices []*api.Device
 }
 
@@ -93,7 +94,7 @@ func (k *Kubelet) Register(ctx context.Context, r *api.RegisterRequest) (*api.Em
 			var list *api.ListAndWatchResponse
 			list, err = stream.Recv()
 			k.mu.Lock()
-			if p.devices = list.GetDevices(); err != nil && k.plugins[r.GetResourceName()] == p {
+			if p.devices, p.listed = list.GetDevices(), err == nil; err != nil && k.plugins[r.GetResourceName()] == p {
 				delete(k.plugins, r.GetResourceName())
 			}
 			k.mu.Unlock()
