@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -115,7 +116,9 @@ func TestAGPUFollowsDemandForInstances(t *testing.T) {
 	must(c.CoreV1().Pods("default").Patch(c.ctx, "resized", types.StrategicMergePatchType,
 		[]byte(`{"spec": {"containers": [{"name": "main", "resources": {"limits": {"cpu": "700m"}}}]}}`), meta.PatchOptions{}, "resize"))(t)
 	c.await(func() error {
-		return rig.Want(c.pod("resized").Status.ContainerStatuses[0].Resources.Limits.Cpu().MilliValue() == 700, "the container has not been resized")
+		return rig.Want(slices.ContainsFunc(c.pod("resized").Status.ContainerStatuses, func(s core.ContainerStatus) bool {
+			return s.Resources != nil && s.Resources.Limits.Cpu().MilliValue() == 700
+		}), "the container has not been resized")
 	})
 	c.want(strings.Contains(c.kubectl("exec resized -- gpuload --for 1ms"), "holds"), "the container has lost its GPU")
 	c.undisturbed()
