@@ -78,7 +78,7 @@ func (n Node) tickets(resource string, held map[string]bool) []Device {
 	open := map[string]bool{}
 	for _, o := range filter(n.Plan.Offers, n.offering) {
 		count := o.ticketCount(resource)
-		if isTicket(resource) {
+		if IsTicket(resource) {
 			count *= n.Plan.overbook
 		}
 		if n.Status[o.UUID].Fault != "" {

@@ -22,7 +22,7 @@ func (n Node) impossible(d Demand) string {
 				return fmt.Sprintf("container %s asks for both %s and %s; keep one of them", c.Container, b.Resource, c.Resource)
 			}
 		}
-		if units := len(c.IDs); d.GPUs > 0 && isTicket(c.Resource) && (units%d.GPUs != 0 || c.Resource == Fraction && units > 100*d.GPUs) {
+		if units := len(c.IDs); d.GPUs > 0 && IsTicket(c.Resource) && (units%d.GPUs != 0 || c.Resource == Fraction && units > 100*d.GPUs) {
 			return fmt.Sprintf("%s, which does not make %d equal parts of one GPU each; change it or the annotation %s", c.describe(), d.GPUs, gpusAnnotation)
 		} else if d.GPUs == 0 && c.Resource == Fraction && units > 100 && units%100 != 0 {
 			return fmt.Sprintf("%s, but a fraction lies on one GPU; ask for at most 100, or for whole GPUs with %d",
@@ -49,7 +49,7 @@ func (n Node) impossible(d Demand) string {
 			return c.describe() + ", but the device that the kubelet chose is gone from this node; delete the pod"
 		case len(offers) == 0:
 			return c.describe() + ", which this node no longer offers; delete the pod or restore the config"
-		case !isTicket(c.Resource):
+		case !IsTicket(c.Resource):
 			return c.describe() + ", which is more than this node's GPUs can hold at once"
 		case c.Resource == MemoryGiB && c.gpuCount() == 1:
 			largest := slices.MaxFunc(offers, func(a, b Offer) int { return a.ticketCount(MemoryGiB) - b.ticketCount(MemoryGiB) })

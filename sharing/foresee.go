@@ -26,7 +26,7 @@ func (n Node) Foresee(d Demand, asks []Ask) (Demand, bool) {
 		reusable[ask.Resource] = reusable[ask.Resource][len(ids):]
 		if ask.Count > maxIDs {
 			return d, false
-		} else if isTicket(ask.Resource) {
+		} else if IsTicket(ask.Resource) {
 			for len(ids) < ask.Count {
 				ids = append(ids, ask.Container+strconv.Itoa(len(ids)))
 			}

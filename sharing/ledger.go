@@ -182,8 +182,8 @@ func (d Demand) binding(c Claim) Binding {
 	return b
 }
 
-// isTicket reports whether a resource is counted in parts of any one GPU.
-func isTicket(resource string) bool { return resource == Fraction || resource == MemoryGiB }
+// IsTicket reports whether a resource is counted in parts of any one GPU.
+func IsTicket(resource string) bool { return resource == Fraction || resource == MemoryGiB }
 
 func setOf(items []string) map[string]bool {
 	set := make(map[string]bool, len(items))

@@ -192,7 +192,7 @@ func (p placer) nearest(d Demand) []string {
 func (d Demand) wholeGPUs() []string {
 	var gpus []string
 	for _, c := range d.Claims {
-		if !isTicket(c.Resource) {
+		if !IsTicket(c.Resource) {
 			gpus = append(gpus, filter(c.IDs, func(id string) bool { return NamesHardware(id) && !isReplica(id) && !isInstance(id) })...)
 		}
 	}

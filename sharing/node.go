@@ -53,7 +53,7 @@ func (n Node) Draining(o Offer) bool {
 			return slices.ContainsFunc(grant.Slots, func(s Slot) bool { return !o.admits(b.Resource, grant.Kind, s) })
 		case grant.Kind != Whole && !slices.Equal(b.MPS, o.mps):
 			return true
-		case isTicket(b.Resource):
+		case IsTicket(b.Resource):
 			// Tickets of either kind and whole GPUs all go through the ledger.
 			return o.tickets == nil
 		case grant.Kind == Whole:

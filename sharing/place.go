@@ -60,7 +60,7 @@ func (p *placer) search(d Demand, claims []Claim, placed []Binding) []Binding {
 
 // options yields the ways to grant c on top of l, best first.
 func (p *placer) options(c Claim, b Binding, l Ledger) iter.Seq[[]Grant] {
-	if isTicket(c.Resource) {
+	if IsTicket(c.Resource) {
 		return slices.Values(p.ticketOptions(c, b, l))
 	}
 	grants, known := p.Plan.pinned(c)
@@ -123,7 +123,7 @@ func (p *placer) ticketOptions(c Claim, b Binding, l Ledger) [][]Grant {
 
 // suits reports whether the GPU is of a kind that c can have. A client reaches one MPS control daemon, and fractions have one a GPU.
 func (o Offer) suits(c Claim) bool {
-	return c.wishes.Accepts(o.Name) && (o.mps == nil || !isTicket(c.Resource) || c.gpuCount() == 1 || c.whole())
+	return c.wishes.Accepts(o.Name) && (o.mps == nil || !IsTicket(c.Resource) || c.gpuCount() == 1 || c.whole())
 }
 
 // fits reports whether b can have g on top of l.
@@ -143,7 +143,7 @@ func (n Node) fits(o Offer, l Ledger, b Binding, g Grant) bool {
 	b.Grants = []Grant{g}
 	free := append(tenants, b).free(o.GPU)
 	// Only tickets and caps promise memory. A GPU asked for by name is handed over as it is.
-	if g.Kind == Capped || isTicket(b.Resource) {
+	if g.Kind == Capped || IsTicket(b.Resource) {
 		free -= n.unclaimed(o.UUID)
 	}
 	return free >= 0
@@ -179,7 +179,7 @@ func (o Offer) ticketGrant(c Claim) Grant {
 
 // tickets counts the ids that name no hardware.
 func (c Claim) tickets() int {
-	if isTicket(c.Resource) {
+	if IsTicket(c.Resource) {
 		return len(c.IDs)
 	}
 	return len(c.IDs) - len(filter(c.IDs, NamesHardware))

@@ -19,7 +19,7 @@ func (n Node) Prefer(resource string, available, must []string, size int) []stri
 		others = nil
 	case isReplica(others[0]):
 		others = n.preferReplicas(others, must, count)
-	case isTicket(resource) || slices.ContainsFunc(others, func(id string) bool { return !strings.HasPrefix(id, "GPU-") }):
+	case IsTicket(resource) || slices.ContainsFunc(others, func(id string) bool { return !strings.HasPrefix(id, "GPU-") }):
 		others = others[:count] // instances that stand sort before tickets
 	default:
 		others = n.preferWhole(others, must, count)

@@ -207,7 +207,7 @@ func (m *model) checkRoom(t *rapid.T, o Offer) {
 	owners, worlds := map[int]string{}, map[string]bool{}
 	for _, b := range m.Ledger.On(o.UUID) {
 		g, _ := b.Grant(o.UUID)
-		if _, ended := m.over[b.Pod.UID]; ended && m.envvar && !isTicket(b.Resource) && g.Kind != Capped {
+		if _, ended := m.over[b.Pod.UID]; ended && m.envvar && !IsTicket(b.Resource) && g.Kind != Capped {
 			continue // without CDI, the kubelet alone decides when such ids are handed on
 		}
 		for _, slot := range g.Slots {

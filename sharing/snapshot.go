@@ -32,7 +32,7 @@ func (n Node) Snapshot() Snapshot {
 		s.Status[uuid] = status
 	}
 	for _, d := range n.Demands {
-		if d.Complete && (len(n.Ledger.Of(d.Pod.UID)) < len(d.Claims) || slices.ContainsFunc(d.Claims, func(c Claim) bool { return !isTicket(c.Resource) })) {
+		if d.Complete && (len(n.Ledger.Of(d.Pod.UID)) < len(d.Claims) || slices.ContainsFunc(d.Claims, func(c Claim) bool { return !IsTicket(c.Resource) })) {
 			s.Claims[d.Pod.UID] = d.Claims
 		}
 	}

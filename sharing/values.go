@@ -29,7 +29,7 @@ func (r *resourceName) UnmarshalText(text []byte) error {
 		return fmt.Errorf("%.64q is longer than 63 characters", name)
 	case !validName.MatchString(short):
 		return fmt.Errorf("%q is no resource name: want %sNAME, of letters, digits, '-' and '.'", text, domain)
-	case isTicket(name):
+	case IsTicket(name):
 		return fmt.Errorf("%s is set up under sharing.fractions", name)
 	}
 	*r = resourceName(name)

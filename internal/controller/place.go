@@ -68,7 +68,7 @@ func (s *placing) refusal(n *node) string {
 	}
 	if n == nil || n.snapshot == nil {
 		// Some other plugin may serve it, but none serves tickets.
-		if slices.ContainsFunc(s.Asks, func(a sharing.Ask) bool { return a.Resource == sharing.Fraction || a.Resource == sharing.MemoryGiB }) {
+		if slices.ContainsFunc(s.Asks, func(a sharing.Ask) bool { return sharing.IsTicket(a.Resource) }) {
 			return noLedger
 		}
 		return ""

@@ -147,8 +147,11 @@ func (n *Node) expected(w *world) map[string]sharing.Expectation {
 	for uid, pod := range w.pods {
 		for _, uuid := range pod.Wishes.Prefer {
 			if !pod.Finished && len(pod.Asks) > 0 && n.ledger.Of(uid) == nil {
-				ticket := pod.Asks[0].Resource == sharing.Fraction || pod.Asks[0].Resource == sharing.MemoryGiB
-				expected[uuid] = max(expected[uuid], map[bool]sharing.Expectation{true: sharing.ExpectTickets, false: sharing.ExpectWhole}[ticket])
+				expectation := sharing.ExpectWhole
+				if sharing.IsTicket(pod.Asks[0].Resource) {
+					expectation = sharing.ExpectTickets
+				}
+				expected[uuid] = max(expected[uuid], expectation)
 			}
 		}
 	}

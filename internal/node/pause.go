@@ -133,7 +133,6 @@ func (n *Node) stepEnded(pod sharing.Pod, state *podState, pause sharing.Pause, 
 	state.pause.running, state.pause.ended = false, time.Now()
 	n.configureWatcher(true)
 	state.pause.copied = pause.Step != sharing.Resuming && failure == ""
-	tell := func(kind, reason, message string) { n.tellOfPause(pod, kind, reason, message) }
 	if state.pause.failures++; failure == "" {
 		state.pause.failures = 0
 	}
@@ -144,7 +143,7 @@ func (n *Node) stepEnded(pod sharing.Pod, state *podState, pause sharing.Pause, 
 	case pause.Step == sharing.Resuming && failure == "":
 		n.ledger = n.ledger.WithPause(pod.UID, nil)
 		if state.pause.refusal == "" {
-			tell(kube.Normal, "GPUResumed", fmt.Sprintf("resumed, after a pause for %s", pause.For))
+			n.tellOfPause(pod, kube.Normal, "GPUResumed", fmt.Sprintf("resumed, after a pause for %s", pause.For))
 		}
 	case state.pause.failures >= resumeTries:
 		// They would hang for good or, if it is one more process of a paused pod, hold another's memory.
@@ -156,7 +155,7 @@ func (n *Node) stepEnded(pod sharing.Pod, state *podState, pause sharing.Pause, 
 		if state.pause.failures = 0; pause.Step == sharing.Resuming {
 			n.ledger = n.ledger.WithPause(pod.UID, nil)
 		}
-		tell(kube.Warning, "GPUResumeFailed", "its GPU processes were killed, because "+failure)
+		n.tellOfPause(pod, kube.Warning, "GPUResumeFailed", "its GPU processes were killed, because "+failure)
 	}
 }
 
