@@ -7,7 +7,6 @@ import (
 	"os"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 	core "k8s.io/api/core/v1"
 
@@ -53,9 +52,9 @@ func underLoad(length time.Duration) (err error) {
 	}
 	total := processorTime(c.pid) - before
 	window := time.Since(began)
-	memory := resident(c.pid)
+	memory, unread := statusOf(c.pid)
 	simulated, failure := c.Driver.Cost()
-	if err := errors.Join(err, failure); err != nil {
+	if err := errors.Join(err, unread, failure); err != nil {
 		return err
 	}
 	simulated -= simulatedBefore
@@ -82,7 +81,8 @@ func underLoad(length time.Duration) (err error) {
 		{"scrape, with gzip", "", scrapes.String()},
 		{"processor, the daemon's own", "", percent(total - simulated)},
 		{"processor, the simulated driver in it", "", percent(simulated)},
-		{"resident memory", "", memory},
+		{"resident memory", "", mebibytes(memory.VmRSS)},
+		{"the part that is no file's", "", mebibytes(memory.RssAnon)},
 	}.Write(os.Stdout)
 }
 
@@ -115,13 +115,4 @@ func processorTime(pid int) time.Duration {
 		log.Fatal(err)
 	}
 	return time.Duration(spent.Nano())
-}
-
-func resident(pid int) string {
-	process, err := procfs.NewProc(pid)
-	stat, failure := process.Stat()
-	if err := errors.Join(err, failure); err != nil {
-		return err.Error()
-	}
-	return fmt.Sprint(stat.ResidentMemory()>>20, " MiB")
 }

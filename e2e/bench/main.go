@@ -146,10 +146,11 @@ func compare(ctx context.Context, other string) (err error) {
 		}
 		table.Add(row...)
 	}
-	row := []string{"resident memory"}
-	for _, c := range parts {
-		row = append(row, resident(c.pid))
+	resident, anonymous, err := idleMemory(parts)
+	if err != nil {
+		return err
 	}
-	table.Add(row...)
+	table.Add(append([]string{"resident memory, at most"}, resident...)...)
+	table.Add(append([]string{"the part that is no file's"}, anonymous...)...)
 	return table.Write(os.Stdout)
 }

@@ -185,6 +185,7 @@ func (d *Daemon) Run(ctx context.Context) error {
 	d.takeOver()
 	background.Go(func() { d.arbiter.Run(ctx) })
 	background.Go(func() { d.interposer.RemoveOld(ctx, d.opts.CDIDir, d.opts.Host.Proc) })
+	background.Go(func() { d.releaseWhileIdle(ctx) })
 	return d.loop(ctx, failed)
 }
 
