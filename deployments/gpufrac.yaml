@@ -517,7 +517,7 @@ spec:
     - name: unknown
       expression: >-
         variables.annotations.filter(k, k.lowerAscii().matches('^gpu[-_]?f[rac]{2,4}[./]') && !(k in variables.forOne) &&
-        !(k.startsWith('gpufrac/') && k.substring(8) in variables.userKeys + ["prefer","pause-for","gang-status","victims","retry","rightsizing","resized","move","status","binding","killed","paused","too-small","denied","scale-down-blocked","stand-in-for","labels","scheduler-config","rightsizing-policy"]))
+        !(k.startsWith('gpufrac/') && k.substring(8) in variables.userKeys + ["prefer","pause-for","gang-status","gang-units","victims","retry","rightsizing","resized","move","status","binding","killed","paused","too-small","denied","scale-down-blocked","stand-in-for","labels","scheduler-config","rightsizing-policy"]))
     - name: likeness # for each unknown key and each of ours, the percentage of their pairs of letters that they share
       expression: >-
         variables.unknown.map(k, '^' + k.substring(k.lastIndexOf('/') + 1).lowerAscii() + '$').map(typed,

@@ -24,6 +24,36 @@ func (n Node) SpareUnits() map[string]int {
 	return spare
 }
 
+// SpareUnitsLeaving returns SpareUnits, raised so that kube-scheduler finds at least those units free. The node does that for
+// members of a gang, which then come to wait in its queue.
+func (n Node) SpareUnitsLeaving(free map[string]int) map[string]int {
+	spare := n.SpareUnits()
+	if len(free) == 0 {
+		return spare
+	}
+	held := n.heldIDs()
+	for resource, wanted := range free {
+		own := 0
+		for i := range n.Plan.Offers {
+			o := &n.Plan.Offers[i]
+			switch {
+			case n.Status[o.UUID].Fault != "":
+			case slices.Contains(o.mode.Fractional, resource):
+				own += o.virtualIDs(resource)
+			case o.mode.Whole == resource && o.mode.Fractional != nil: // only such a GPU is given by a binding
+				own++
+			}
+		}
+		if lack := len(held[resource]) + min(wanted, own) - own; own > 0 && lack > spare[resource] {
+			if spare == nil {
+				spare = map[string]int{}
+			}
+			spare[resource] = lack
+		}
+	}
+	return spare
+}
+
 func (n Node) spareForTerms() (spare map[string]int) {
 	var swappable map[string]int
 	for i := range n.Ledger {

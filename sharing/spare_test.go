@@ -37,6 +37,29 @@ func TestSpareUnits(t *testing.T) {
 	}
 }
 
+func TestSpareUnitsLeaveAGangWhatItNeeds(t *testing.T) {
+	const replicas = "sharing: {timeSlicing: {resources: [{name: gpu, replicas: 2}]}}"
+	small := []PodRequest{fractions("a", 70), fractions("b", 70)}
+	for name, c := range map[string]struct {
+		config     string
+		pods       []PodRequest
+		free, want map[string]int
+	}{
+		"none while enough are free":    {"", small, map[string]int{Fraction: 60}, nil},
+		"what is lacking":               {"", small, map[string]int{Fraction: 100}, map[string]int{Fraction: 40}},
+		"no more than the GPUs hold":    {"", small, map[string]int{Fraction: 5000}, map[string]int{Fraction: 140}},
+		"whole GPUs":                    {"", []PodRequest{named("a", uuidOf(0))}, map[string]int{WholeGPU: 2}, map[string]int{WholeGPU: 1}},
+		"none of what is not offered":   {"", small, map[string]int{MemoryGiB: 10, "cpu": 1}, nil},
+		"none whose IDs name their GPU": {replicas, []PodRequest{named("a", uuidOf(0)+"::0")}, map[string]int{WholeGPU: 4}, nil},
+	} {
+		n := nodeOf(t, "2xt4", c.config)
+		n.arrive(c.pods...)
+		if diff := cmp.Diff(c.want, n.SpareUnitsLeaving(c.free)); diff != "" {
+			t.Error(name, diff)
+		}
+	}
+}
+
 func TestSpareUnitsStayForAsLongAsTheDaemonSays(t *testing.T) {
 	n := nodeOf(t, "t4", "")
 	n.Spare = map[string]int{Fraction: 80, WholeGPU: 1000, "nvidia.com/gone": 5}

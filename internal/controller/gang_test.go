@@ -105,6 +105,7 @@ func TestAGangLetsAPodStartThatHoldsItsUnits(t *testing.T) {
 	}
 	c.alone(c.share("between", 60, 0), "node0")
 	c.want(c.runs("between"), false)
+	c.time.SetTime(c.pods["between"].CreationTimestamp.Time) // a gang that has waited long would get spare units
 	c.settle()
 	c.want(c.runs("between"), true)
 	c.remove("between")
@@ -130,6 +131,40 @@ func TestAWaitingGangIsNominatedAgainstSmallPods(t *testing.T) {
 	c.remove("second")
 	c.settle()
 	c.want(c.running("z"), 2)
+}
+
+// overtake has a gang of two whole GPUs wait on a node of small pods. Each round the oldest ends, and another is made.
+func overtake(t *testing.T, priority int32) *gangCluster {
+	c := newGangCluster(t, 1, 1, "2xt4")
+	var small []string
+	for i := range 8 {
+		small = append(small, fmt.Sprint("first-", i))
+		c.alone(c.share(small[i], 25, 0), "node0")
+	}
+	c.job(c.share("a", 100, 0), 2)
+	for i := 0; i < 40 && c.running("a") == 0; i++ {
+		small = append(small, fmt.Sprint("later-", i))
+		c.store(c.share(small[len(small)-1], 25, priority))
+		c.round()
+		if c.runs(small[0]) {
+			c.remove(small[0])
+			small = small[1:]
+		}
+		c.round()
+	}
+	return c
+}
+
+func TestSmallPodsDoNotStarveAGangWhoseNominationIsDropped(t *testing.T) {
+	c := overtake(t, 0)
+	c.want([]any{c.running("a"), c.evicted}, "[2 []]")
+	c.want(c.truth.node("node0").Object.Annotations[v1.AnnotationGangUnits], "")
+}
+
+func TestMoreImportantPodsMayOvertakeAGang(t *testing.T) {
+	c := overtake(t, 10)
+	c.want(c.running("a"), 0)
+	c.want(c.truth.node("node0").Object.Annotations[v1.AnnotationGangUnits], "")
 }
 
 func (c *gangCluster) kueueGroup(counts ...string) {

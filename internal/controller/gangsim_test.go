@@ -68,7 +68,6 @@ func newGangCluster(t testing.TB, seed uint64, nodes int, gpus string, edits ...
 
 // restart gives the cluster a controller that remembers nothing.
 func (c *gangCluster) restart() {
-
 	c.Controller = New(c.api.client(), c.time, c.opts)
 	c.t.Cleanup(c.events.Shutdown)
 	close(c.synced)
@@ -99,6 +98,14 @@ func (c *gangCluster) remove(name string) {
 func (c *gangCluster) serve(w write) (refused bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if node, isNode := strings.CutPrefix(w.path, "nodes/"); isNode && strings.Contains(w.body, v1.AnnotationGangUnits) {
+		var patch core.Node
+		c.want(json.Unmarshal([]byte(w.body), &patch), nil)
+		c.editNodeObject(node, func(n *core.Node) {
+			n.Annotations = maps.Clone(patch.Annotations)
+			maps.DeleteFunc(n.Annotations, func(_, value string) bool { return value == "" })
+		})
+	}
 	rest, isPod := strings.CutPrefix(w.path, "namespaces/ns/pods/")
 	name, verb, _ := strings.Cut(rest, "/")
 	if !isPod || c.pods[name] == nil || w.dryRun() || verb == "binding" {
@@ -132,6 +139,30 @@ func (c *gangCluster) serve(w write) (refused bool) {
 	}
 	c.store(p)
 	return false
+}
+
+func (c *gangCluster) editNodeObject(name string, edit func(*core.Node)) {
+	object := c.truth.node(name).Object.DeepCopy()
+	edit(object)
+	c.truth.cache.SetNode(object, false)
+	c.cache.SetNode(object, false)
+}
+
+// offerSpareUnits has a node leave free what the controller has asked it to. It never takes them back.
+func (c *gangCluster) offerSpareUnits(node string) {
+	n := c.truth.node(node)
+	var wanted map[core.ResourceName]int64
+	if json.Unmarshal([]byte(n.Object.Annotations[v1.AnnotationGangUnits]), &wanted) != nil {
+		return
+	}
+	free := new(n.View).Free()
+	c.editNodeObject(node, func(object *core.Node) {
+		for name, units := range wanted {
+			left, all := free[name], object.Status.Allocatable[name]
+			all.Set(all.Value() + max(0, units-left.Value()))
+			object.Status.Allocatable[name] = all
+		}
+	})
 }
 
 // job starts a gang of so many pods like the template, which is named as the Job is.
@@ -229,6 +260,7 @@ func (c *gangCluster) runScheduler(name string) {
 
 // runDaemon has a node pause, bind and resume. A pause and a resumption take one step each.
 func (c *gangCluster) runDaemon(node string) {
+	c.offerSpareUnits(node)
 	n := c.truth.node(node)
 	refusals := map[string]string{}
 	c.truth.amend(node, func(s *sharing.Snapshot) {

@@ -20,7 +20,7 @@ type changes struct {
 func (d *Daemon) snapshot(ctx context.Context) (s *input.Snapshot, changed changes) {
 	s = &input.Snapshot{Now: time.Now(), Started: d.probes.started, Rivals: plugin.Rivals(ctx, d.opts.KubeletRoot)}
 	s.Pods, changed.pods = d.opts.Kube.Pods.Get()
-	_, changed.node = d.opts.Kube.Node.Get()
+	s.GangUnits, changed.node = d.opts.Kube.GangUnits()
 	s.State, changed.samples = d.devices.Watcher.State.Get()
 	s.Trial, changed.trial = d.interposer.Trial.Get()
 	s.MPS, changed.mps = d.mps.Link.Status.Get()

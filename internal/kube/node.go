@@ -36,6 +36,18 @@ func (c *Client) followNode(ctx context.Context) {
 	informer.RunWithContext(ctx)
 }
 
+// GangUnits returns what the controller wants free on the node, and a channel that is closed when the Node changes.
+func (c *Client) GangUnits() (units map[string]int, changed <-chan struct{}) {
+	node, changed := c.Node.Get()
+	if node == nil || node.Annotations[v1.AnnotationGangUnits] == "" {
+		return nil, changed
+	}
+	if json.Unmarshal([]byte(node.Annotations[v1.AnnotationGangUnits]), &units) != nil {
+		return nil, changed // the controller replaces it
+	}
+	return units, changed
+}
+
 // Label has the node keep these labels, and lose those that were given before. The map must not be changed afterwards.
 func (c *Client) Label(labels map[string]string) {
 	if old, _ := c.labels.Get(); old == nil || !maps.Equal(old, labels) {

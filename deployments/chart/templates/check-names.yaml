@@ -1,7 +1,7 @@
 {{- if .Values.admission.checkRequests }}
 {{- /* Tests hold these lists to sharing/api/v1 and internal/foreign. */}}
 {{- $userKeys := list "model" "placement" "gpus" "preempt" "pause" "interposer" "rightsize" "memory-limit" "request" "swap-after" "compute-share" "compute-limit" "latency" "gang" }}
-{{- $writtenKeys := list "prefer" "pause-for" "gang-status" "victims" "retry" "rightsizing" "resized" "move" "status" "binding" "killed" "paused" "too-small" "denied" "scale-down-blocked" "stand-in-for" "labels" "scheduler-config" "rightsizing-policy" }}
+{{- $writtenKeys := list "prefer" "pause-for" "gang-status" "gang-units" "victims" "retry" "rightsizing" "resized" "move" "status" "binding" "killed" "paused" "too-small" "denied" "scale-down-blocked" "stand-in-for" "labels" "scheduler-config" "rightsizing-policy" }}
 {{- $foreignLimits := "^(nvidia[.]com/(gpumem|gpumem-percentage|gpucores|priority)|volcano[.]sh/(vgpu-(number|memory|memory-percentage|cores)|gpu-(memory|number)))$" }}
 {{- $foreignSizes := "^(gpu-fraction|gpu-memory|nvidia[.]com/container[.].*[.]gpu-memory[.]request)$" }}
 {{- $foreignAnnotations := "^(nvidia[.]com/((no)?use-gpu(type|uuid)|numa-bind|vgpu-mode|container[.].*)|hami[.]io/.*|kai[.]scheduler/container[.].*|volcano[.]sh/vgpu-.*|gpu-fraction-(num-devices|container-name))$" }}

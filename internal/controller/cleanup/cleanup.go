@@ -19,6 +19,7 @@ import (
 
 	"gpufrac/internal/cluster"
 	"gpufrac/internal/controller/autoscale"
+	"gpufrac/internal/controller/gang"
 	"gpufrac/internal/kube"
 	v1 "gpufrac/sharing/api/v1"
 )
@@ -112,7 +113,12 @@ func cleanNode(ctx context.Context, api kubernetes.Interface, node *core.Node) e
 }
 
 func removeMarks(ctx context.Context, api kubernetes.Interface, node *core.Node) (err error) {
-	for _, patch := range [][]byte{autoscale.ProtectionPatch(node, autoscale.None), kube.Unlabel(node)} {
+	for _, undo := range []func(*core.Node) []byte{
+		func(n *core.Node) []byte { return autoscale.ProtectionPatch(n, autoscale.None) },
+		func(n *core.Node) []byte { return gang.UnitsPatch(n, nil) },
+		kube.Unlabel,
+	} {
+		patch := undo(node)
 		if patch == nil {
 			continue
 		}

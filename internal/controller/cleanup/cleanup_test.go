@@ -25,7 +25,7 @@ func markedNode() *core.Node {
 			Labels: map[string]string{"nvidia.com/gpu.count": "2", "nvidia.com/gpu.family": "turing", v1.LabelMPS: "true", v1.LabelInUse: "true", "team": "a"},
 			Annotations: map[string]string{
 				v1.AnnotationLabels: "gpufrac/mps,nvidia.com/gpu.count,nvidia.com/gpu.family,team", nfdLabels: "nvidia.com/gpu.family",
-				v1.AnnotationScaleDownBlocked: "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-disrupt": "true",
+				v1.AnnotationScaleDownBlocked: "karpenter.sh/do-not-disrupt", "karpenter.sh/do-not-disrupt": "true", v1.AnnotationGangUnits: `{"nvidia.com/gpu":2}`,
 			},
 		},
 		Spec: core.NodeSpec{Taints: []core.Taint{{Key: v1.TaintNoEmptyGPU}, {Key: "nvidia.com/gpu"}, {Key: v1.TaintConsolidating}}},

@@ -152,6 +152,8 @@ type decision struct {
 	fits bool
 	// nominees are the pods without a node for which the scheduler is to keep a node's units, or with "" no longer to.
 	nominees map[*cluster.Pod]string
+	// spare has what each node is to keep free for members, by its name.
+	spare map[string]units
 }
 
 // tell returns the decision that gives every member one status.

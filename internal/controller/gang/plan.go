@@ -159,6 +159,10 @@ func (p *planner) decide(g *gang) decision {
 			return holdNothing(v1.GangWaiting, fmt.Sprintf("%s does not fit yet, and holds no room while %s is ahead of it", g.id, head.id))
 		}
 	}
+	if d, overtaken := p.overtaken(g); overtaken {
+		p.heads = append(p.heads, g)
+		return d
+	}
 	if blocker := p.blocker(asItIs); blocker != nil {
 		return holdNothing(v1.GangWaiting, fmt.Sprintf("%s lets %s start first, since that pod holds what the gang needs of %s", g.id, blocker, blocker.Object.Spec.NodeName))
 	}

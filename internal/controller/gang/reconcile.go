@@ -124,12 +124,17 @@ func (r *Reconciler) Reconcile(ctx context.Context, s cache.Snapshot) {
 		g.passedOver = s.Now.Before(rec.passedUntil)
 		waiting = append(waiting, g)
 	}
-	if began := r.env.Clock.Now(); waiting != nil && !began.Before(r.nextPlan) {
+	began := r.env.Clock.Now()
+	plans := !began.Before(r.nextPlan)
+	if plans {
 		decisions = append(decisions, plan(s, waiting, r.opts)...)
 		r.nextPlan = began.Add((1 + restFactor) * r.env.Clock.Since(began))
 	}
 	for _, d := range decisions {
 		r.apply(ctx, s, d)
+	}
+	if plans {
+		r.askForUnits(ctx, s, decisions)
 	}
 }
 

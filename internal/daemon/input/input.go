@@ -29,6 +29,8 @@ type Snapshot struct {
 	Trial   Trial
 	MPS     mps.Status
 	Runtime cri.Status
+	// GangUnits is what the controller wants free of each resource, for members of a gang.
+	GangUnits map[string]int
 	// Rivals lists the sockets of other device plugins that serve this node's GPUs.
 	Rivals []string
 

@@ -29,7 +29,7 @@ type spareUnits struct {
 
 // next raises the marks at once to what the node needs, and lowers them to that once it has been quiet for long enough.
 func (u spareUnits) next(s *input.Snapshot, node sharing.Node) spareUnits {
-	needed := node.SpareUnits()
+	needed := node.SpareUnitsLeaving(s.GangUnits)
 	if len(needed) == 0 && len(u.units) == 0 {
 		return spareUnits{}
 	}

@@ -122,7 +122,7 @@ func (s Snapshot) write(out io.Writer) {
 	node.with("reason", "no_room").gauge("waiting_containers", waiting, new(float64(s.Waiting)))
 	node.with("reason", "never_fits").gauge("waiting_containers", waiting, new(float64(s.NeverFitting)))
 	for resource, units := range s.Spare {
-		node.with("resource", resource).gauge("spare_units", "Units beyond its GPUs' own that the node keeps for pods that may be paused.", new(float64(units)))
+		node.with("resource", resource).gauge("spare_units", "Units beyond its GPUs' own that the node keeps for pods that may be paused, and for gangs.", new(float64(units)))
 	}
 
 	if s.Accounts != nil {

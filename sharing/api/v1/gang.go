@@ -1,11 +1,13 @@
 package v1
 
-// The annotations of a gang's members.
+// The annotations of gangs.
 const (
 	// AnnotationGang is true on the pods of a Job that are to start together, and false on a pod that is to start alone whatever its group.
 	AnnotationGang = "gpufrac/gang"
 	// AnnotationGangStatus holds a GangStatus, which the controller writes.
 	AnnotationGangStatus = "gpufrac/gang-status"
+	// AnnotationGangUnits is on a Node. It holds, as a JSON object, how many units of each resource the controller wants free there for members that have no node.
+	AnnotationGangUnits = "gpufrac/gang-units"
 )
 
 // The reasons of the Events about gangs.
