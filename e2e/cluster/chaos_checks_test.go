@@ -145,7 +145,7 @@ func podViolations(histories []podHistory, periods []faultPeriod) (violations []
 			violation("never ended: %s", l.statusText())
 		case l.role() == infeasible && !l.started.IsZero():
 			violation("cannot fit, and started")
-		case l.evicted && !slices.ContainsFunc(histories, preemptor):
+		case l.evicted && l.gang() == "" && !slices.ContainsFunc(histories, preemptor):
 			violation("was evicted for nobody")
 		case l.rejected() && !l.started.IsZero() && !kubeletLosesPods(faults):
 			violation("ran until the kubelet rejected it, during %q: %s", faults, l.statusText())

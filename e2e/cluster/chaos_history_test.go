@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"gpufrac/e2e/rig"
+	"gpufrac/internal/kube"
 	v1 "gpufrac/sharing/api/v1"
 )
 
@@ -26,7 +28,14 @@ type podHistory struct {
 	eviction
 	pauseAsked time.Time // the last time that the controller asked
 	pauses     []pause
+
+	malformed   time.Time // since when its gang has been called that
+	aged        bool
+	protections []protection
 }
+
+// A protection is a minimum run time.
+type protection struct{ from, until time.Time }
 
 // An eviction is a deletion that the plan did not make.
 type eviction struct {
@@ -91,6 +100,7 @@ func (l podHistory) rejected() bool {
 func (l *podHistory) record(pod *core.Pod, gone bool, now time.Time) {
 	l.recordPause(pod.Annotations, now)
 	l.pod = pod
+	l.recordStanding(now)
 	if pod.Spec.NodeName != "" {
 		setOnce(&l.scheduled, now)
 	}
@@ -112,6 +122,26 @@ func (l *podHistory) record(pod *core.Pod, gone bool, now time.Time) {
 	}
 	if gone || pod.Status.Phase == core.PodSucceeded || pod.Status.Phase == core.PodFailed {
 		l.ended = now
+	}
+}
+
+func (l podHistory) gangStatus() (status v1.GangStatus) {
+	_ = json.Unmarshal([]byte(l.pod.Annotations[v1.AnnotationGangStatus]), &status) // most pods have none
+	return status
+}
+
+// recordStanding notes what the controller says of the pod's gang, and of what the pod is owed.
+func (l *podHistory) recordStanding(now time.Time) {
+	if l.gangStatus().Step == v1.GangMalformed {
+		setOnce(&l.malformed, now)
+	} else {
+		l.malformed = time.Time{}
+	}
+	owed := kube.PrecedenceOf(l.pod)
+	l.aged = l.aged || owed.HasAged()
+	known := func(p protection) bool { return p.until.Equal(owed.Until) }
+	if owed != nil && !owed.Until.IsZero() && !slices.ContainsFunc(l.protections, known) {
+		l.protections = append(slices.Clip(l.protections), protection{now, owed.Until})
 	}
 }
 

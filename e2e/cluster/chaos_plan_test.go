@@ -137,6 +137,10 @@ func whereItCanFit(pod *core.Pod) *core.Pod {
 	if amount := pod.Spec.Containers[0].Resources.Limits["nvidia.com/gpu-fraction"]; amount.Value() <= 100 {
 		return pod
 	}
+	return offNode3(pod)
+}
+
+func offNode3(pod *core.Pod) *core.Pod {
 	elsewhere := core.NodeSelectorRequirement{Key: core.LabelHostname, Operator: core.NodeSelectorOpNotIn, Values: []string{"node3"}}
 	pod.Spec.Affinity = &core.Affinity{NodeAffinity: &core.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &core.NodeSelector{
 		NodeSelectorTerms: []core.NodeSelectorTerm{{MatchExpressions: []core.NodeSelectorRequirement{elsewhere}}},
@@ -177,6 +181,11 @@ var podKinds = []struct {
 			rig.Sidecar(rig.Container("sidecar", "gpu-fraction", 10, "gpuload --memory 5Gi")),
 		}
 		return pod
+	}},
+	{"paced", func(d dice) *core.Pod {
+		pod := rig.Fraction("", oneOf(d, 10, 25), d.load(1024)+" --busy 100 --kernel 20ms")
+		terms := oneOf(d, [2]string{"compute-share", "5"}, [2]string{"compute-limit", "30"}, [2]string{"latency", "sensitive"})
+		return onNode1(withAnnotation(terms[0], terms[1], pod))
 	}},
 	{"offender", func(dice) *core.Pod {
 		return withRole(offender, rig.Fraction("", 10, "gpuload --uncapped --memory 9Gi"))

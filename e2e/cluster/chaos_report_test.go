@@ -33,6 +33,8 @@ func (l podHistory) outcome() string {
 		return "evicted"
 	case l.role() != "":
 		return l.role()
+	case l.deleted:
+		return "deleted as planned"
 	case l.pod.Status.Phase != "Succeeded":
 		return "failed"
 	case l.pauses != nil:
@@ -48,9 +50,18 @@ func report(e evidence) string {
 	outcomes := map[string]int{}
 	faults := map[string]int{}
 	rejections := map[string]int{}
+	marks := map[string]int{}
 	waits := []time.Duration{0}
 	for _, l := range e.histories {
 		outcomes[l.outcome()]++
+		for mark, has := range map[string]bool{
+			"admitted by a kubelet": !l.rejected() && l.node() != "", "started": !l.started.IsZero(), "started in a gang": l.gang() != "" && !l.started.IsZero(),
+			"gave way to a gang": l.gaveWay(), "paused": l.pauses != nil, "aged": l.aged, "protected": l.protections != nil,
+		} {
+			if has {
+				marks[mark]++
+			}
+		}
 		if l.rejected() {
 			message := strings.NewReplacer("Pod was rejected: ", "", ", which is unexpected", "").Replace(l.pod.Status.Message)
 			rejections[l.cause(e.periods)+": "+variableParts.ReplaceAllString(message, "_")]++
@@ -69,7 +80,8 @@ func report(e evidence) string {
 		}
 	}
 	slices.Sort(waits)
-	return tally("pods", outcomes) + tally("faults", faults) + tally("rejections", rejections) + tally("excused disruptions", excuses) +
+	_, ofThose, _ := strings.Cut(tally("", marks), "\n") // these overlap, so their sum means nothing
+	return tally("pods", outcomes) + "of those\n" + ofThose + tally("faults", faults) + tally("rejections", rejections) + tally("excused disruptions", excuses) +
 		fmt.Sprintf("from creation to start: median %v, longest %v\n", waits[len(waits)/2], slices.Max(waits))
 }
 

@@ -114,10 +114,7 @@ func (s *stage) remove(names ...string) {
 	for _, name := range names {
 		s.must(s.run.remove(name, meta.DeleteOptions{}))
 	}
-	s.awaitEach("gone", names, func(l podHistory) bool {
-		_, exists, _ := s.run.listed.GetByKey("default/" + l.pod.Name)
-		return !exists && !unfinished(l)
-	})
+	s.awaitEach("gone", names, func(l podHistory) bool { return !s.run.exists(l) && !unfinished(l) })
 }
 
 func (s *stage) histories(names []string) []podHistory {

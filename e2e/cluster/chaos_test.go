@@ -59,9 +59,12 @@ type chaos struct {
 	savedConfig sync.Mutex
 
 	mu         sync.Mutex
-	histories  map[string]*podHistory
-	sightings  map[string]sighting // by pod
-	launched   int                 // of the plan's pods
+	histories  map[string]*podHistory // of the scene that is playing
+	judged     []podHistory           // of the earlier ones
+	sightings  map[string]sighting    // by pod
+	launched   int                    // of the plan's pods
+	briefs     int
+	gangs      int
 	periods    []faultPeriod
 	budgets    []budget
 	violations map[string]bool
@@ -81,6 +84,9 @@ func TestChaos(t *testing.T) {
 	defer cancel()
 	watchers.Go(c.follow(ctx))
 	watchers.Go(func() { every(ctx, sampleGap, c.deleteFinished) })
+	watchers.Go(func() { every(ctx, sampleGap, c.ownGangs) })
+	// Only the last 200 records are kept. Those that cannot be read now are tried again.
+	watchers.Go(func() { every(ctx, 5*time.Second, func() { _ = c.readDisruptions() }) })
 	for node := range profiles {
 		watchers.Go(func() { every(ctx, sampleGap, func() { c.audit(node) }) })
 	}
@@ -90,16 +96,17 @@ func TestChaos(t *testing.T) {
 		c.playScripted(t, round)
 		c.playFaults(round)
 		c.playElastic(t, round)
-		admitted := c.selectPods(func(l podHistory) bool { return !l.rejected() })
+		admitted := slices.DeleteFunc(slices.Clone(c.judged), func(l podHistory) bool { return l.rejected() || l.node() == "" })
 		if len(admitted) >= *chaosPods || len(admitted) == 0 {
 			break
 		}
 	}
 	cancel()
 	watchers.Wait()
-	t.Logf("seed %d, %v; %d readings of the drivers showed %d pods\n%s",
-		c.plan, time.Since(began).Round(time.Second), c.readings, len(c.sightings), report(c.evidence()))
-	started := c.selectPods(func(l podHistory) bool { return !l.started.IsZero() })
+	e := c.evidence()
+	e.histories = append(e.histories, c.judged...)
+	t.Logf("seed %d, %v; %d readings of the drivers showed %d pods\n%s", c.plan, time.Since(began).Round(time.Second), c.readings, len(c.sightings), report(e))
+	started := slices.DeleteFunc(e.histories, func(l podHistory) bool { return l.started.IsZero() })
 	c.want(2*len(c.sightings) > len(started), "the drivers showed too few of the %d pods that started", len(started))
 }
 
@@ -111,7 +118,7 @@ func chosen(scene string) bool {
 func (c *chaos) prepare() {
 	for name := range strings.SplitSeq(*chaosScenes, ",") {
 		scripted := slices.ContainsFunc(scriptedScenes(), func(s scene) bool { return s.name == name })
-		c.want(scripted || slices.Contains([]string{faultsScene, overlapScene, elasticScene, "all"}, name), "there is no scene %q", name)
+		c.want(scripted || slices.Contains([]string{faultsScene, overlapScene, teamsScene, elasticScene, "all"}, name), "there is no scene %q", name)
 	}
 	for node := range profiles {
 		c.booting[node] = new(sync.Mutex)
@@ -125,6 +132,9 @@ func (c *chaos) prepare() {
 		values := c.t.TempDir() + "/rightsizing.yaml"
 		c.must(os.WriteFile(values, []byte(rightsizingValues), 0o600))
 		c.upgrade("-f " + values)
+	}
+	if chosen(teamsScene) {
+		c.upgrade(teamsFlags)
 	}
 	c.rebootAll(chaosGPUs, scriptedProfiles)
 }
@@ -177,7 +187,7 @@ func (c *chaos) units(node, resource string) int64 {
 
 // playFaults gives each node its own profile. Pods then flow while every kind of fault strikes once.
 func (c *chaos) playFaults(round int) {
-	if c.t.Failed() || !chosen(faultsScene) && !chosen(overlapScene) {
+	if c.t.Failed() || !slices.ContainsFunc([]string{faultsScene, overlapScene, teamsScene}, chosen) {
 		return
 	}
 	first := map[string]string{}
@@ -191,16 +201,20 @@ func (c *chaos) playFaults(round int) {
 	c.must(c.setBudget(untouchableBudget, untouchableCount))
 	before := c.awaitIdle(nil)
 	if chosen(faultsScene) {
-		c.flowAmong(c.plan.faults(round))
+		c.flowAmong(c.plan.faults(round), faultGap)
 		c.judge(before)
 	}
 	if chosen(overlapScene) && !c.t.Failed() {
-		c.flowAmong(c.plan.overlappingFaults(round))
+		c.flowAmong(c.plan.overlappingFaults(round), faultGap)
+		c.judge(before)
+	}
+	if chosen(teamsScene) && !c.t.Failed() {
+		c.playTeams(round)
 		c.judge(before)
 	}
 }
 
-func (c *chaos) flowAmong(lanes [][]fault) {
+func (c *chaos) flowAmong(lanes [][]fault, gap time.Duration) {
 	var strikers, flow sync.WaitGroup
 	ctx, cancel := context.WithCancel(c.ctx)
 	flow.Go(func() { every(ctx, podGap, c.launchNext) })
@@ -208,7 +222,7 @@ func (c *chaos) flowAmong(lanes [][]fault) {
 		strikers.Go(func() {
 			for _, f := range lane {
 				if strings.Contains(f.name, *chaosFaults) {
-					time.Sleep(faultGap)
+					time.Sleep(gap)
 					c.strike(f)
 				}
 			}
@@ -222,6 +236,7 @@ func (c *chaos) flowAmong(lanes [][]fault) {
 // judge waits for a scene's pods to end, and checks what became of them and what they left.
 func (c *chaos) judge(before map[string]idleState) {
 	c.drain()
+	awaitAtMost(statusLag, func() bool { return c.selectPods(c.exists) == nil })
 	c.check(rig.Await(c.readDisruptions))
 	e := c.evidence()
 	c.fail(podViolations(e.histories, e.periods)...)
@@ -233,6 +248,10 @@ func (c *chaos) judge(before map[string]idleState) {
 	if !c.t.Failed() {
 		c.awaitIdle(before)
 	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.judged = append(c.judged, e.histories...)
+	clear(c.histories)
 }
 
 // readDisruptions adds to the histories why gpufrac says that it evicted each pod.
@@ -312,7 +331,8 @@ func unfinished(l podHistory) bool { return l.ended.IsZero() }
 
 // launchNext creates the plan's next pod.
 func (c *chaos) launchNext() {
-	if len(c.selectPods(unfinished)) < podsAtOnce {
+	ordinary := func(l podHistory) bool { return unfinished(l) && l.gang() == "" && l.pod.Labels[laneLabel] == "" }
+	if len(c.selectPods(ordinary)) < podsAtOnce {
 		c.launch(c.plan.pod(c.launched))
 		c.launched++
 	}
@@ -333,8 +353,9 @@ func (c *chaos) launch(pod *core.Pod) {
 // remove deletes a pod as part of the plan.
 func (c *chaos) remove(name string, options meta.DeleteOptions) error {
 	c.mu.Lock()
-	l := c.histories[name]
-	l.deleted = l.deleted || unfinished(*l) && !l.evicted
+	if l := c.histories[name]; l != nil { // or it has been judged
+		l.deleted = l.deleted || unfinished(*l) && !l.evicted
+	}
 	c.mu.Unlock()
 	err := c.CoreV1().Pods("default").Delete(c.ctx, name, options)
 	if apierrors.IsNotFound(err) {
@@ -345,17 +366,21 @@ func (c *chaos) remove(name string, options meta.DeleteOptions) error {
 
 // deleteFinished deletes the pods that have ended, and those that the plan gives up on. What fails is tried again.
 func (c *chaos) deleteFinished() {
-	for _, l := range c.selectPods(func(l podHistory) bool { return l.pod.DeletionTimestamp == nil }) {
-		_, exists, _ := c.listed.GetByKey("default/" + l.pod.Name)
+	for _, l := range c.selectPods(func(l podHistory) bool { return l.pod.DeletionTimestamp == nil && l.gang() == "" && c.exists(l) }) {
 		var options meta.DeleteOptions
 		if l.role() == abandoned && !l.started.IsZero() {
 			options.GracePeriodSeconds = new(int64(0))
 		}
 		timedOut := l.role() == infeasible && time.Since(l.created) > infeasibleTimeout
-		if exists && (!unfinished(l) || options.GracePeriodSeconds != nil || timedOut) {
+		if !unfinished(l) || options.GracePeriodSeconds != nil || timedOut {
 			_ = c.remove(l.pod.Name, options)
 		}
 	}
+}
+
+func (c *chaos) exists(l podHistory) bool {
+	_, exists, _ := c.listed.GetByKey("default/" + l.pod.Name)
+	return exists
 }
 
 // follow returns the function that keeps the histories up to date. It is back as soon as the API server is: an informer can
@@ -372,9 +397,10 @@ func (c *chaos) recordChanges([]any) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for name, l := range c.histories {
-		pod, exists, _ := c.listed.GetByKey("default/" + name)
-		switch {
-		case !unfinished(*l):
+		if !unfinished(*l) {
+			continue
+		}
+		switch pod, exists, _ := c.listed.GetByKey("default/" + name); {
 		case exists && pod != l.pod:
 			l.record(pod.(*core.Pod), false, time.Now())
 		case !exists && l.pod.UID != "":

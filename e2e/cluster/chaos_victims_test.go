@@ -52,8 +52,11 @@ func (e evidence) findings() (all []finding) {
 				all = append(all, excused(l, "a container was already starting when its node's files were damaged")...)
 			}
 		}
+		if l.gang() != "" {
+			continue
+		}
 		for _, p := range l.pauses {
-			all = slices.Concat(all, e.judgeRoom(l, "paused", p.preemptor, p.asked), e.judgeBudget(l, "paused", p.asked))
+			all = slices.Concat(all, e.judgeRoom(l, "paused", p.preemptor, p.asked), e.judgeBudget(l, "paused", p.asked), e.judgeProtection(l, "paused", p.preemptor, p.asked))
 		}
 		if !l.evicted {
 			continue
@@ -63,8 +66,12 @@ func (e evidence) findings() (all []finding) {
 			all = append(all, e.judgeLostWork(l)...)
 		}
 		if !l.byScheduler {
-			all = append(all, e.judgeRoom(l, "evicted", preemptorIn(l.statedReason), l.evictedAt)...)
+			preemptor := preemptorIn(l.statedReason)
+			all = slices.Concat(all, e.judgeRoom(l, "evicted", preemptor, l.evictedAt), e.judgeProtection(l, "evicted", preemptor, l.evictedAt))
 		}
+	}
+	for _, members := range byGang(e.histories) {
+		all = append(all, e.judgeGang(members)...)
 	}
 	return all
 }
@@ -183,6 +190,8 @@ func (e evidence) judgeRoom(victim podHistory, verb, name string, at time.Time) 
 		return excused(victim, lost+"a fault changed what its node had")
 	case preemptor.bound.IsZero() && preemptor.evicted && overtaken, taken && cameLater(taker):
 		return excused(victim, lost+"a pod that goes first came later")
+	case preemptor.bound.IsZero() && preemptor.gang() != "" && preemptor.deleted:
+		return excused(victim, lost+"the gang that it was made for lost a member")
 	case preemptor.bound.IsZero():
 		return violated(victim, "was %s for %s, which never got a GPU", verb, name)
 	case taken && elsewhere && e.roomOpened(preemptor, at, taker.bound, false), !taken && e.roomOpened(preemptor, at, until, true):
