@@ -15,7 +15,12 @@ import (
 )
 
 // Small pods end one at a time, and another always waits to take each one's place, so the node never has the units of a member.
-func TestSlowSmallPodsDoNotStarveAGangUnderTheStockScheduler(t *testing.T) {
+func TestSlowTheStockSchedulersSmallPodsDoNotStarveAGang(t *testing.T) {
+	t.Run("stock", func(t *testing.T) { streamPast(t, rig.Fraction("train", 100, "gpuload")) })
+	t.Run("extender", func(t *testing.T) { streamPast(t, extended(rig.Fraction("train", 100, "gpuload"))) })
+}
+
+func streamPast(t *testing.T, member *core.Pod) {
 	c := withGangs(connect(t))
 	made := 0
 	addSmall := func() {
@@ -26,7 +31,7 @@ func TestSlowSmallPodsDoNotStarveAGangUnderTheStockScheduler(t *testing.T) {
 		addSmall()
 	}
 	c.prints("small-007", "holds")
-	c.gang(2, rig.Fraction("train", 100, "gpuload"))
+	c.gang(2, member)
 	c.members("train", 2, anyMember)
 	time.Sleep(time.Second) // a pod's age is in whole seconds
 	addSmall()

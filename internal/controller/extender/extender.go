@@ -102,6 +102,9 @@ func (e *Extender) filter(ctx context.Context, args scheduler.ExtenderArgs) (*sc
 	s := e.begin(args)
 	defer e.end(s)
 	passed, failed := s.filter(ctx, *args.NodeNames)
+	if names := *args.NodeNames; len(names) == 1 && waitsOn(s.Pod.Request, names[0]) {
+		passed, failed = names, nil
+	}
 	if len(passed) == 0 {
 		if n := e.preemptionNode(ctx, &s.podCheck, s.nodes, e.env.Cache.Snapshot); n != nil {
 			passed = append(passed, n.Name)
@@ -202,7 +205,7 @@ func (e *Extender) hold(ctx context.Context, s *search, node string, lasts time.
 	for ctx.Err() == nil {
 		nodes := e.env.Cache.Nodes(nil, node)
 		gpus, refusal := s.gpusOn(nodes[0])
-		if refusal.Refused() && e.preemptionNode(ctx, &s.podCheck, nodes, e.env.Cache.Snapshot) == nil {
+		if refusal.Refused() && !waitsOn(s.Pod.Request, node) && e.preemptionNode(ctx, &s.podCheck, nodes, e.env.Cache.Snapshot) == nil {
 			return nil, fmt.Errorf("%s has changed since the filter: 1 %s", node, refusal)
 		}
 		var stale bool

@@ -31,8 +31,13 @@ func refuseAll(names []string) *scheduler.ExtenderFilterResult {
 // meantFor returns the node that the leader has chosen for a member, if the scheduler offers it, or else "".
 func meantFor(asked request.Pod, offered []string) string {
 	node := asked.Gang.Status.Node
-	if node == "" || !asked.Gang.Waits() || asked.Placement == "spread" || !slices.Contains(offered, node) {
+	if node == "" || !asked.Gang.Waits() || asked.Placement == "spread" && !waitsOn(asked, node) || !slices.Contains(offered, node) {
 		return ""
 	}
 	return node
+}
+
+// waitsOn reports whether a member is to go to a node that has no room for it yet, since only that node's queue can keep later pods out.
+func waitsOn(asked request.Pod, node string) bool {
+	return asked.Gang.Waits() && asked.Gang.Status.Overtaken && asked.Gang.Status.Node == node
 }

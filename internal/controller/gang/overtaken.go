@@ -13,6 +13,7 @@ import (
 )
 
 // kube-scheduler drops a nomination after each failed try, and then gives the units to any small pod, so a large member may never get a node.
+// The extender keeps room, but not from another scheduler's pods.
 // A node's own queue does keep room. So this file has a node offer spare units, on which the member is scheduled to wait there.
 
 const (
@@ -67,6 +68,7 @@ func (p *planner) overtaken(g *gang) (decision, bool) {
 	for _, member := range sent {
 		p.expect(member, p.Node(t.sent[member]))
 		d.edit(member, func(status *v1.GangStatus) {
+			status.Overtaken = true
 			status.Message += fmt.Sprintf("; later pods have taken its room, so %s is to wait on %s, ahead of any more", member.Name, t.sent[member])
 		})
 	}

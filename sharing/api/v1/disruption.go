@@ -44,7 +44,7 @@ type DisruptionReason string
 // The reasons for a disruption.
 const (
 	DisruptionPreempted            DisruptionReason = "Preempted"            // by gpufrac, for a more important pod
-	DisruptionPreemptedByScheduler DisruptionReason = "PreemptedByScheduler" // by kube-scheduler, which never pauses
+	DisruptionPreemptedByScheduler DisruptionReason = "PreemptedByScheduler" // by a scheduler, which never pauses
 	DisruptionHandedBack           DisruptionReason = "HandedBack"           // it was waiting, and another node had room
 	DisruptionGaveWay              DisruptionReason = "GaveWay"              // it was waiting for its gang, and held what a pod ahead of it lacked
 	DisruptionResized              DisruptionReason = "Resized"              // by rightsizing, for a pod of the new size

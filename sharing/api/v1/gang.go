@@ -34,6 +34,8 @@ type GangStatus struct {
 	Round int64 `json:"round,omitempty"`
 	// Node is the one that is meant for a member without a node or, in GangPausing, the one on which the preemptor waits.
 	Node string `json:"node,omitempty"`
+	// Overtaken says that later pods have that node's room, and that the member is to wait for it there.
+	Overtaken bool `json:"overtaken,omitempty"`
 	// Preempts says that the whole gang fits once less important pods have made way.
 	Preempts bool `json:"preempts,omitempty"`
 	// For is the preemptor, in GangPausing.
