@@ -18,10 +18,11 @@ func LeavesPreemptionToGpufrac(class *scheduling.PriorityClass) bool {
 	return class.Annotations[v1.AnnotationPreempts] == "true"
 }
 
-// WaitsForGang reports whether nobody may be preempted for the pod, because its gang would not then fit whole.
-// Volcano and KAI judge that themselves, until they have given the pod a node.
+// Queued reports whether Volcano or KAI has yet to give the pod a node. Its queue may be what holds it back, which only they know.
+func (p *Pod) Queued() bool { return p.Request.Gang.ID.OwnScheduler() && p.Object.Spec.NodeName == "" }
+
+// WaitsForGang reports whether nobody may be preempted for the pod, because its gang would not then fit whole, or is queued.
 func (p *Pod) WaitsForGang() bool {
 	gang := p.Request.Gang
-	queued := gang.ID.OwnScheduler() && p.Object.Spec.NodeName == ""
-	return gang.Waits() && !gang.Status.Preempts && !queued && p.Request.Containers != nil
+	return (gang.Waits() && !gang.Status.Preempts || p.Queued()) && p.Request.Containers != nil
 }

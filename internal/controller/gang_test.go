@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	core "k8s.io/api/core/v1"
+	scheduling "k8s.io/api/scheduling/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -134,7 +135,7 @@ func TestAWaitingGangIsNominatedAgainstSmallPods(t *testing.T) {
 }
 
 // overtake has a gang of two whole GPUs wait on a node of small pods. Each round the oldest ends, and another is made.
-func overtake(t *testing.T, priority int32) *gangCluster {
+func overtake(t *testing.T, priority int32, extended bool) *gangCluster {
 	c := newGangCluster(t, 1, 1, "2xt4")
 	var small []string
 	for i := range 8 {
@@ -145,24 +146,30 @@ func overtake(t *testing.T, priority int32) *gangCluster {
 	for i := 0; i < 40 && c.running("a") == 0; i++ {
 		small = append(small, fmt.Sprint("later-", i))
 		c.store(c.share(small[len(small)-1], 25, priority))
+		c.extended = false // the small pods have the stock scheduler
+		for _, name := range small {
+			c.runScheduler(name)
+		}
+		c.extended = extended
 		c.round()
 		if c.runs(small[0]) {
 			c.remove(small[0])
 			small = small[1:]
 		}
-		c.round()
 	}
 	return c
 }
 
-func TestSmallPodsDoNotStarveAGangWhoseNominationIsDropped(t *testing.T) {
-	c := overtake(t, 0)
-	c.want([]any{c.running("a"), c.evicted}, "[2 []]")
-	c.want(c.truth.node("node0").Object.Annotations[v1.AnnotationGangUnits], "")
+func TestTheStockSchedulersSmallPodsDoNotStarveAGang(t *testing.T) {
+	for _, extended := range []bool{false, true} {
+		c := overtake(t, 0, extended)
+		c.want([]any{extended, c.running("a"), c.evicted}, fmt.Sprintf("[%t 2 []]", extended))
+		c.want(c.truth.node("node0").Object.Annotations[v1.AnnotationGangUnits], "")
+	}
 }
 
 func TestMoreImportantPodsMayOvertakeAGang(t *testing.T) {
-	c := overtake(t, 10)
+	c := overtake(t, 10, false)
 	c.want(c.running("a"), 0)
 	c.want(c.truth.node("node0").Object.Annotations[v1.AnnotationGangUnits], "")
 }
@@ -226,6 +233,20 @@ func TestGroupsOfOtherSchedulersStartAtTheirMinimum(t *testing.T) {
 		c.settle()
 		c.want(c.running("a"), 2)
 		c.says("a-2", v1.GangRunning, "")
+	}
+}
+
+func TestNobodyIsPreemptedForAPodThatVolcanoOrKAIStillQueues(t *testing.T) {
+	for key, want := range map[string]string{"scheduling.k8s.io/group-name": "[]", "pod-group-name": "[]", "example.com/other": "[lowly]"} {
+		c := newGangCluster(t, 1, 1, "t4")
+		c.class = &scheduling.PriorityClass{ObjectMeta: meta.ObjectMeta{Name: "urgent", Annotations: map[string]string{v1.AnnotationPreempts: "true"}}}
+		c.restart()
+		c.alone(c.share("lowly", 100, 0), "node0")
+		urgent := annotated(polite(c.share("urgent", 100, 10)), key, "group")
+		urgent.Spec.PriorityClassName = "urgent"
+		c.store(urgent)
+		c.settle()
+		c.want(c.evicted, want)
 	}
 }
 

@@ -90,9 +90,7 @@ func (s survey) explainUnscheduled(a *Answer) (complete bool) {
 		s.explainUnoffered(a)
 		return true
 	}
-	for _, text := range slices.Sorted(maps.Keys(s.causes)) {
-		a.because("of the GPU nodes, %s %s", list(s.causes[text]), text)
-	}
+	s.explainCauses(a)
 	if s.hasRoom {
 		return false
 	}
@@ -110,6 +108,12 @@ func (s survey) explainUnscheduled(a *Answer) (complete bool) {
 	}
 	s.advise(a)
 	return true
+}
+
+func (s survey) explainCauses(a *Answer) {
+	for _, text := range slices.Sorted(maps.Keys(s.causes)) {
+		a.because("of the GPU nodes, %s %s", list(s.causes[text]), text)
+	}
 }
 
 // explainShortage gives the figures of each resource that no open node has enough of, and reports whether any lacks room on its GPUs.

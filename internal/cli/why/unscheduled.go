@@ -6,8 +6,10 @@ import (
 	"strings"
 
 	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gpufrac/internal/cluster"
+	"gpufrac/sharing/request"
 )
 
 const (
@@ -40,6 +42,9 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 	if f.Policies.explainClaims(a, told.text) || explainInvalid(a, p) {
 		return
 	}
+	if explainQueue(a, f, p) {
+		return
+	}
 	if f.Nodes != nil && p.Request.Containers != nil {
 		if newSurvey(f, p).explainUnscheduled(a) {
 			return
@@ -52,6 +57,27 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 		return
 	}
 	told.advise(a, f, p)
+}
+
+// podGroups has the resource of each scheduler's PodGroups, which share their short name.
+var podGroups = map[request.GangKind]string{request.VolcanoGang: "podgroups.scheduling.volcano.sh", request.KAIGang: "podgroups.scheduling.run.ai"}
+
+// explainQueue is for a pod of Volcano's or KAI's, and reports whether that is the whole answer. No remedy can be tried against their queues.
+func explainQueue(a *Answer, f Facts, p *cluster.Pod) bool {
+	if !p.Queued() || f.Nodes == nil || p.Request.Containers == nil {
+		return false
+	}
+	s := newSurvey(f, p)
+	if !s.hasRoom && !slices.ContainsFunc(s.open, func(v *cluster.View) bool { return s.fits(emptied(v), p) }) {
+		return false // no queue would find it a node
+	}
+	s.explainCauses(a)
+	group := p.Request.Gang.ID
+	a.do("Wait: its scheduler gives it a node once its queue is under its limit, and all of its group fits. gpufrac preempts nobody for it until then.")
+	if validation.IsDNS1123Subdomain(group.Name) == nil { // it is only an annotation
+		a.do("To see which of those it lacks, run `kubectl -n %s describe %s %s`.", group.Namespace, podGroups[group.Kind], group.Name)
+	}
+	return true
 }
 
 func adviseOnScheduler(a *Answer, name string, install Install) {

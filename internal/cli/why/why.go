@@ -138,9 +138,9 @@ func (f Facts) explainDisruption(a *Answer, d v1.Disruption) {
 	case d.Cause == v1.CausePreempted:
 		a.do("To keep its place, give it a priorityClassName at least as high as that of the pod which took its room.")
 		if d.Reason == v1.DisruptionPreemptedByScheduler {
-			a.because("kube-scheduler chose it, and deletes its victims whether or not they ask to be paused")
-			a.do("To have gpufrac choose the victims, and pause those that ask for it, give the preemptor's PriorityClass `preemptionPolicy: Never` and the annotation `%s: \"true\"`.",
-				v1.AnnotationPreempts)
+			a.because("the preemptor's scheduler chose it, and deletes its victims whether or not they ask to be paused")
+			a.do("To have gpufrac choose the victims, and pause those that ask for it, give the preemptor's PriorityClass `preemptionPolicy: Never` and the annotation `%s: \"true\"`. "+
+				"That does not stop KAI, nor a queue of Volcano's that takes back what it has lent.", v1.AnnotationPreempts)
 		}
 		if d.Reason == v1.DisruptionPreempted && !d.PauseRefused {
 			a.do("To keep its work, give it the annotation `%s: pause`.", v1.AnnotationPreempt)

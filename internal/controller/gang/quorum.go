@@ -122,13 +122,13 @@ func isAway(n *cache.Node, p *cluster.Pod) bool {
 	return bindings != nil && bindings[0].Away()
 }
 
-// orphans returns the members that are left of a gang of which kube-scheduler has preempted a part.
+// orphans returns the members that are left of a gang of which a scheduler has preempted a part.
 func (g *gang) orphans(s cache.Snapshot) (evictions []disruption.Eviction) {
 	for _, victim := range g.ending {
 		if record, _ := disruption.Of(victim.Object); record.Reason != v1.DisruptionPreemptedByScheduler {
 			continue
 		}
-		message := fmt.Sprintf("evicted with the rest of %s, because kube-scheduler has preempted its member %s", g.id, victim.Name)
+		message := fmt.Sprintf("evicted with the rest of %s, because a scheduler has preempted its member %s", g.id, victim.Name)
 		for _, p := range s.Fellows(victim, s.Ending) {
 			evictions = append(evictions, disruption.Eviction{Pod: p, Reason: v1.DisruptionPreemptedByScheduler, Message: message})
 		}
