@@ -5,9 +5,9 @@
 #   tools.sh cluster   Kubernetes, etcd, containerd, runc, CNI plugins, helm, Prometheus
 #   tools.sh toolchain CUDA's headers and runtime, and glibc 2.17, in build/tools; a compiler and an emulator for arm64
 #   tools.sh vm        qemu, ssh and mmdebstrap, for the node that is a virtual machine
-#   tools.sh helm      that program alone; also zip
+#   tools.sh helm      that program alone; also zip and crun
 #   tools.sh arm64     the C compiler for that architecture; also amd64
-#   tools.sh kueue     Kueue's manager, built from source, and helm
+#   tools.sh kueue     Kueue's manager, built from source, and helm; also volcano and kai
 #
 # What is missing is installed from conda-forge, apt or Go modules where that
 # package manager is present. Whatever is still missing is named, and the script fails.
@@ -67,6 +67,13 @@ mke2fs system e2fsprogs"
 kueue="
 kueue go sigs.k8s.io/kueue/cmd/kueue@v0.17.8
 $helm"
+volcano="
+vc-scheduler module volcano.sh/volcano/cmd/scheduler@v1.14.1
+vc-controller-manager module volcano.sh/volcano/cmd/controller-manager@v1.14.1
+$helm"
+kai=$(for part in scheduler binder podgrouper queuecontroller; do
+	echo "kai-$part module github.com/kai-scheduler/KAI-scheduler/cmd/$part@v0.16.9"
+done)
 go_flags=(-tags "no_btrfs,no_devmapper,no_zfs,no_aufs")
 
 have() {
@@ -106,6 +113,22 @@ from_go() {
 	CGO_ENABLED=0 GOBIN=$TOOLS/bin go install "${go_flags[@]}" "$@"
 }
 
+# from_module TABLE: build in a copy of the module, since go install refuses one with replacements and cannot name a program.
+from_module() (
+	dir=$(mktemp -d)
+	trap 'rm -r "$dir"' EXIT
+	while read -r program package; do
+		version=${package#*@}
+		module=${package%/cmd/*}@$version
+		go -C / mod download "$module"
+		cp -rT --no-preserve=mode "$(go -C / list -m -f '{{.Dir}}' "$module")" "$dir"
+		# Volcano keeps its API in a nested module, which a download leaves out.
+		[[ $module != volcano.sh/* ]] || go -C "$dir" mod edit -replace "volcano.sh/apis=volcano.sh/apis@$version"
+		CGO_ENABLED=0 go -C "$dir" build -mod=mod "${go_flags[@]}" -o "$TOOLS/bin/$program" "${package%@*}"
+		echo "$module" >"$TOOLS/bin/$program.module" # the program itself does not say its version
+	done < <(awk '$2 == "module" {print $1, $3}' <<<"$1")
+)
+
 from_apt() {
 	((EUID == 0)) && command -v apt-get >/dev/null || return 0
 	apt-get update -qq
@@ -135,14 +158,15 @@ toolchain) table=$toolchain ;;
 vm) table=$vm ;;
 helm) table=$helm ;;
 zip) table="zip apt zip" ;;
+crun) table="crun conda crun=1.27" ;;
 amd64) table=$amd64 ;;
 arm64) table=$arm64 ;;
-kueue) table=$kueue go_flags=(-gcflags "all=-l -dwarf=false" -ldflags "-s -w") ;; # no inlining or symbols, for a shorter build
-*) echo "usage: tools.sh lint|cluster|toolchain|vm|kueue|helm|zip|amd64|arm64" >&2 && exit 2 ;;
+kueue | volcano | kai) table=${!1} go_flags=(-gcflags "all=-l -dwarf=false" -ldflags "-s -w") ;; # no inlining or symbols, for a shorter build
+*) echo "usage: tools.sh lint|cluster|toolchain|vm|kueue|volcano|kai|helm|zip|crun|amd64|arm64" >&2 && exit 2 ;;
 esac
 
 mkdir -p "$TOOLS/bin"
-for source in apt deb conda go; do
+for source in apt deb conda go module; do
 	mapfile -t packages < <(missing "$table" | awk -v source="$source" '$2 == source {print $3}' | sort -u)
 	((${#packages[@]})) || continue
 	echo "tools.sh: installing ${packages[*]}" >&2
@@ -151,6 +175,7 @@ for source in apt deb conda go; do
 	deb) from_deb "$(missing "$table")" ;;
 	conda) from_conda "$1" "$table" ;;
 	go) from_go "${packages[@]}" ;;
+	module) from_module "$(missing "$table")" ;;
 	esac
 	hash -r
 done

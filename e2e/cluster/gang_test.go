@@ -24,11 +24,10 @@ func withGangs(c cluster) gangCluster {
 	return gangCluster{c}
 }
 
-// gang creates a Job of copies of a pod, which forgives evictions.
-func (c gangCluster) gang(size int32, pod *core.Pod, labels ...string) {
-	c.t.Helper()
-	meta.SetMetaDataAnnotation(&pod.ObjectMeta, v1.AnnotationGang, "true")
-	job := &batch.Job{
+// forgivingJob returns a Job of copies of a pod, which forgives evictions.
+func forgivingJob(size int32, pod *core.Pod) *batch.Job {
+	return &batch.Job{
+		TypeMeta:   meta.TypeMeta{APIVersion: "batch/v1", Kind: "Job"},
 		ObjectMeta: meta.ObjectMeta{Name: pod.Name},
 		Spec: batch.JobSpec{
 			Parallelism: &size, Completions: &size, BackoffLimit: new(int32(0)),
@@ -38,6 +37,13 @@ func (c gangCluster) gang(size int32, pod *core.Pod, labels ...string) {
 			Template: core.PodTemplateSpec{ObjectMeta: meta.ObjectMeta{Annotations: pod.Annotations}, Spec: pod.Spec},
 		},
 	}
+}
+
+// gang creates such a Job as a gang.
+func (c gangCluster) gang(size int32, pod *core.Pod, labels ...string) {
+	c.t.Helper()
+	meta.SetMetaDataAnnotation(&pod.ObjectMeta, v1.AnnotationGang, "true")
+	job := forgivingJob(size, pod)
 	for pair := range slices.Chunk(labels, 2) {
 		meta.SetMetaDataLabel(&job.ObjectMeta, pair[0], pair[1])
 	}
