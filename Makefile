@@ -10,6 +10,7 @@ BUILD ?= dev
 SEED ?= 1
 PODS ?= 500
 SCENES ?= all
+DAY ?= 1m
 FUZZTIME ?= 40s
 # make dist builds the plugin for each of these, and an image for each that is Linux.
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
@@ -29,10 +30,10 @@ export PATH := $(CURDIR)/build/tools/bin:$(PATH)
 # The linter's cache holds absolute paths, so two checkouts that share one get each other's findings.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 
-.PHONY: help build sim demo test fuzz testbed c-testbed test-toolchain bench bench-packing bench-elastic bench-latency test-gpu gpu-binaries lint format manifest image dist test-dist cluster-up cluster-down e2e e2e-slow e2e-kueue test-autoscaler chaos bench-cluster clean
+.PHONY: help build sim demo test fuzz testbed c-testbed test-toolchain bench bench-packing bench-elastic bench-latency test-gpu gpu-binaries lint format manifest image dist test-dist cluster-up cluster-down e2e e2e-slow e2e-kueue e2e-schedulers test-autoscaler chaos bench-cluster bench-teams clean
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 build: interposer ## Build bin/gpufrac, bin/kubectl-gpufrac and, in lib/gpufrac, the interposer
 	install -D -t lib/gpufrac $(INTERPOSER)
@@ -124,6 +125,7 @@ test-dist: ## Install this machine's dist files on a bare, hardened cluster, as 
 
 cluster-up: $(if $(BARE),,$(if $(filter release,$(BUILD)),release-image,image)) sim $(if $(filter real,$(DRIVER)),real) ## Start a private Kubernetes with NODES nodes of GPUS simulated H100s, or of one A10 with DRIVER=real; BARE=1 leaves gpufrac out (root)
 	hack/tools.sh cluster
+	$(if $(CRUN),hack/tools.sh crun)
 	go build -o build/tools/bin/ github.com/NVIDIA/nvidia-container-toolkit/cmd/nvidia-cdi-hook ./e2e/stockplugin
 	go run ./hack/image -o build/gpufrac-demo.tar -tag localhost/gpufrac-demo:dev -busybox build/sim/gpuload
 	$(MAKE) build/kube-scheduler.tar $(if $(filter real,$(DRIVER)),$R/gpufrac-torch.tar)
@@ -138,7 +140,7 @@ cluster-down: ## Remove that cluster
 
 e2e: ## Run the scenarios on that cluster, starting it if need be (root)
 	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
-	go test -count=1 -timeout 40m -v -tags $(TAGS),cluster ./e2e/cluster -skip '^Test(Kueue|Slow)'
+	go test -count=1 -timeout 40m -v -tags $(TAGS),cluster ./e2e/cluster -skip '^Test(Kueue|Schedulers|Slow)'
 
 e2e-slow: ## Run there the scenarios that take too long for CI (root)
 	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
@@ -148,6 +150,12 @@ e2e-kueue: ## Build Kueue, and run the quota examples under it there (root)
 	hack/tools.sh kueue
 	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
 	go test -count=1 -timeout 40m -v -tags $(TAGS),cluster ./e2e/cluster -run '^TestKueue'
+
+e2e-schedulers: ## Build Volcano and KAI, and run their examples, queues, gangs and preemption there (root)
+	hack/tools.sh volcano
+	hack/tools.sh kai
+	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
+	go test -count=1 -timeout 40m -v -tags $(TAGS),cluster ./e2e/cluster -run '^TestSchedulers'
 
 # It is a module of its own, so that the product does not depend on Kubernetes' internals. -mod=mod lets it follow the product's go.mod.
 test-autoscaler: ## Run the controller against cluster-autoscaler's own simulation, which it builds
@@ -159,7 +167,12 @@ chaos: ## Run PODS pods there, on BUILD, in SCENES and among the faults that SEE
 
 bench-cluster: ## Measure deadlines on that cluster (root)
 	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
-	go test -tags $(TAGS),cluster -run '^$$' -bench . -benchtime 5x ./e2e/cluster
+	go test -tags $(TAGS),cluster -run '^$$' -bench . -skip Teams -benchtime 5x ./e2e/cluster
+
+bench-teams: ## Play there a week of three teams under Kueue, with fair share and without; a DAY lasts 1m (root)
+	hack/tools.sh kueue
+	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
+	go test -timeout 0 -tags $(TAGS),cluster -run '^$$' -bench Teams -benchtime 1x ./e2e/cluster -teams.day $(DAY) -teams.seed $(SEED)
 
 clean: ## Remove what was built, but for the installed tools
 	! e2e/cluster/cluster.sh running
