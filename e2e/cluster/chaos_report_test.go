@@ -95,3 +95,20 @@ func tally(title string, counts map[string]int) string {
 	}
 	return fmt.Sprintf("%d %s\n%s", sum, title, &lines)
 }
+
+func (l podHistory) timeline() string {
+	text := fmt.Sprintf("%s, under %s on %s, GPUs %v:", l.pod.Name, l.pod.Spec.SchedulerName, l.node(), l.seen.gpus)
+	steps := map[string]time.Time{
+		"created": l.created, "scheduled": l.scheduled, "bound": l.bound, "started": l.started, "on its GPU": l.seen.first, "last there": l.seen.last,
+		"asked to pause": l.pauseAsked, "evicted": l.evictedAt, "ended": l.ended,
+	}
+	for _, p := range l.pauses {
+		steps["paused for "+p.preemptor], steps["resumed after "+p.preemptor] = p.from, p.to
+	}
+	for _, step := range slices.SortedFunc(maps.Keys(steps), func(a, b string) int { return steps[a].Compare(steps[b]) }) {
+		if !steps[step].IsZero() {
+			text += fmt.Sprintf(" %s %s,", step, steps[step].Format("15:04:05.0"))
+		}
+	}
+	return text + " " + l.statedReason
+}

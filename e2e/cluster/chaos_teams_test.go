@@ -21,7 +21,7 @@ import (
 // The scene teams adds gangs and pods of middling priority to the flow, with ageing and minimum run times on.
 // Brief, small pods fill in around them as fast as the machine starts pods.
 
-var teamsPods = flag.Int("chaos.teams-pods", 500, "the scene teams repeats its faults until it has made this many pods")
+var teamsPods = flag.Int("chaos.teams-pods", 1000, "the scene teams repeats its faults until it has made this many pods")
 
 const (
 	teamsScene = "teams"
@@ -29,13 +29,14 @@ const (
 	// gangLabel names a pod's gang. Kueue's marks make one without a Job.
 	gangLabel = "kueue.x-k8s.io/pod-group-name"
 	gangSize  = "kueue.x-k8s.io/pod-group-total-count"
-	// laneLabel marks the brief pods, which have a limit of their own.
+	// laneLabel has the node of a brief pod. Those have a limit of their own.
 	laneLabel = "lane"
 	briefKind = "brief"
 	// calmGap is between two faults. A gang's checks are strictest while there is none.
-	calmGap       = 30 * time.Second
-	briefGap      = 200 * time.Millisecond
-	briefsAtOnce  = 16
+	calmGap       = 25 * time.Second
+	briefGap      = 400 * time.Millisecond
+	briefsAtOnce  = 8 // on each node, so that one which is blocked holds up no other
+	teamsGPUs     = 8
 	gangGap       = 4 * time.Second
 	membersAtOnce = 8
 	// ownerLag is how long the run leaves a gang that has lost a member, before it deletes the rest as their owner would.
@@ -48,7 +49,7 @@ func (l podHistory) gang() string { return l.pod.Labels[gangLabel] }
 func (p plan) gangOf(n int) (members []*core.Pod) {
 	d := p.dice(5, n)
 	kind := oneOf(d, "plain", "plain", "pausable", "pausable", "urgent", "malformed")
-	size := 2 + d.IntN(2)
+	size := 2 + d.IntN(3)
 	percent := oneOf(d, 20, 40, 60, 100)
 	scheduler := d.scheduler()
 	name := fmt.Sprint("gang-", kind, "-", n)
@@ -71,21 +72,32 @@ func (p plan) gangOf(n int) (members []*core.Pod) {
 	return members
 }
 
-// brief returns the nth small pod. One in fifty is a large one that outranks most, and is not urgent.
-func (p plan) brief(n int) *core.Pod {
+// brief returns the nth small pod. One in a hundred is a large one for node1, which outranks most and is not urgent.
+func (p plan) brief(n int, node string) *core.Pod {
 	d := p.dice(6, n)
 	pod := rig.Fraction(fmt.Sprint(briefKind, "-", n), 2+d.IntN(8), "gpuload --memory 512Mi --for 1s")
-	if n%50 == 49 {
-		pod = onNode1(d.fraction(80, 100))
+	if n%100 == 99 {
+		node = "node1"
+		pod = d.fraction(80, 100, 300)
 		pod.Name = fmt.Sprint("important-", n)
 		pod.Spec.PriorityClassName = "chaos-200"
 	}
-	pod.Labels = map[string]string{laneLabel: briefKind}
+	// These spare the machine a network and a token for each.
+	pod.Spec.HostNetwork = true
+	pod.Spec.AutomountServiceAccountToken = new(false)
+	pod.Labels = map[string]string{laneLabel: node}
+	pod.Spec.NodeSelector = map[string]string{core.LabelHostname: node}
 	pod.Spec.SchedulerName = d.scheduler()
 	return withClaims(pod)
 }
 
 func (c *chaos) playTeams(round int) {
+	if c.t.Failed() || !chosen(teamsScene) {
+		return
+	}
+	c.rebootAll(teamsGPUs, firstProfiles())
+	before := c.awaitProfiles()
+	defer c.judge(before)
 	var lanes sync.WaitGroup
 	ctx, cancel := context.WithCancel(c.ctx)
 	running := func(test func(podHistory) bool) int {
@@ -93,9 +105,11 @@ func (c *chaos) playTeams(round int) {
 	}
 	lanes.Go(func() {
 		every(ctx, briefGap, func() {
-			if running(func(l podHistory) bool { return l.pod.Labels[laneLabel] == briefKind }) < briefsAtOnce {
-				c.launch(c.plan.brief(c.briefs))
-				c.briefs++
+			for node := range profiles {
+				if running(func(l podHistory) bool { return l.pod.Labels[laneLabel] == node }) < briefsAtOnce {
+					c.launch(c.plan.brief(c.briefs, node))
+					c.briefs++
+				}
 			}
 		})
 	})
@@ -110,7 +124,7 @@ func (c *chaos) playTeams(round int) {
 		})
 	})
 	for pass := 0; len(c.selectPods(nil)) < *teamsPods && !c.t.Failed(); pass++ {
-		c.flowAmong(c.plan.faults(1000*(round+1)+5*pass), calmGap)
+		c.flowAmong(c.plan.faults(1000*(round+1)+5*pass), 3*podGap, calmGap)
 	}
 	cancel()
 	lanes.Wait()

@@ -95,6 +95,7 @@ func TestChaos(t *testing.T) {
 	for round := 0; !t.Failed(); round++ {
 		c.playScripted(t, round)
 		c.playFaults(round)
+		c.playTeams(round)
 		c.playElastic(t, round)
 		admitted := slices.DeleteFunc(slices.Clone(c.judged), func(l podHistory) bool { return l.rejected() || l.node() == "" })
 		if len(admitted) >= *chaosPods || len(admitted) == 0 {
@@ -187,34 +188,39 @@ func (c *chaos) units(node, resource string) int64 {
 
 // playFaults gives each node its own profile. Pods then flow while every kind of fault strikes once.
 func (c *chaos) playFaults(round int) {
-	if c.t.Failed() || !slices.ContainsFunc([]string{faultsScene, overlapScene, teamsScene}, chosen) {
+	if c.t.Failed() || !chosen(faultsScene) && !chosen(overlapScene) {
 		return
 	}
-	first := map[string]string{}
-	for node, profile := range profiles {
-		first[node] = profile[0]
-	}
-	c.must(c.setProfiles(first))
-	for node, resource := range map[string]string{"node1": "gpu-memory-gib", "node2": "gpu.mps", "node3": "mig-7g.80gb"} {
-		c.await(func() error { return rig.Want(c.units(node, resource) > 0, "%s offers no %s", node, resource) })
-	}
-	c.must(c.setBudget(untouchableBudget, untouchableCount))
-	before := c.awaitIdle(nil)
+	c.must(c.setProfiles(firstProfiles()))
+	before := c.awaitProfiles()
 	if chosen(faultsScene) {
-		c.flowAmong(c.plan.faults(round), faultGap)
+		c.flowAmong(c.plan.faults(round), podGap, faultGap)
 		c.judge(before)
 	}
 	if chosen(overlapScene) && !c.t.Failed() {
-		c.flowAmong(c.plan.overlappingFaults(round), faultGap)
-		c.judge(before)
-	}
-	if chosen(teamsScene) && !c.t.Failed() {
-		c.playTeams(round)
+		c.flowAmong(c.plan.overlappingFaults(round), podGap, faultGap)
 		c.judge(before)
 	}
 }
 
-func (c *chaos) flowAmong(lanes [][]fault, gap time.Duration) {
+func firstProfiles() map[string]string {
+	first := map[string]string{}
+	for node, profile := range profiles {
+		first[node] = profile[0]
+	}
+	return first
+}
+
+// awaitProfiles waits until the nodes are idle under their own profiles, and returns what they then hold.
+func (c *chaos) awaitProfiles() map[string]idleState {
+	for node, resource := range map[string]string{"node1": "gpu-memory-gib", "node2": "gpu.mps", "node3": "mig-7g.80gb"} {
+		c.await(func() error { return rig.Want(c.units(node, resource) > 0, "%s offers no %s", node, resource) })
+	}
+	c.must(c.setBudget(untouchableBudget, untouchableCount))
+	return c.awaitIdle(nil)
+}
+
+func (c *chaos) flowAmong(lanes [][]fault, podGap, faultGap time.Duration) {
 	var strikers, flow sync.WaitGroup
 	ctx, cancel := context.WithCancel(c.ctx)
 	flow.Go(func() { every(ctx, podGap, c.launchNext) })
@@ -222,7 +228,7 @@ func (c *chaos) flowAmong(lanes [][]fault, gap time.Duration) {
 		strikers.Go(func() {
 			for _, f := range lane {
 				if strings.Contains(f.name, *chaosFaults) {
-					time.Sleep(gap)
+					time.Sleep(faultGap)
 					c.strike(f)
 				}
 			}
@@ -245,13 +251,29 @@ func (c *chaos) judge(before map[string]idleState) {
 			c.fail(f.pod + " " + f.text)
 		}
 	}
-	if !c.t.Failed() {
+	if c.t.Failed() {
+		c.explain(e)
+	} else {
 		c.awaitIdle(before)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.judged = append(c.judged, e.histories...)
 	clear(c.histories)
+}
+
+// explain logs the histories of the pods that the violations name, and saves the Events, which the clean-up deletes.
+func (c *chaos) explain(e evidence) {
+	c.mu.Lock()
+	words := strings.FieldsFunc(strings.Join(slices.Collect(maps.Keys(c.violations)), " "), func(r rune) bool { return strings.ContainsRune(" ,:/", r) })
+	c.mu.Unlock()
+	for _, l := range e.histories {
+		if slices.Contains(words, l.pod.Name) {
+			c.t.Log(l.timeline())
+		}
+	}
+	events, err := script("run kubectl get events --sort-by .lastTimestamp -o custom-columns=:.firstTimestamp,:.involvedObject.name,:.reason,:.message", nil)
+	c.check(errors.Join(err, os.WriteFile(rig.Path("build/cluster/control/events.log"), []byte(events), 0o600)))
 }
 
 // readDisruptions adds to the histories why gpufrac says that it evicted each pod.

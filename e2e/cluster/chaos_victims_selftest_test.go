@@ -116,6 +116,7 @@ func TestChaosDetectsLostWork(t *testing.T) {
 func TestChaosDetectsRoomThatGoesAstray(t *testing.T) {
 	v := victim(evictedForU)
 	paused := ran("v", 0, 1, 200, func(l *podHistory) { l.pauses = []pause{{"u", second(100), second(101), second(120)}} })
+	onTwo := victim(evictedForU, func(l *podHistory) { l.seen.gpus = []int{0, 1} })
 	unbound := func(l *podHistory) { l.bound = time.Time{} }
 	ordinary := func(l *podHistory) { l.pod.Spec.PriorityClassName = "" }
 	checkVictims(t, evidence{}, map[string]victimCase{
@@ -126,6 +127,7 @@ func TestChaosDetectsRoomThatGoesAstray(t *testing.T) {
 		"it takes a free GPU":    {[]podHistory{v, preemptorOn(1, 102)}, "which took GPU [1]", ""},
 		"another pod has ended":  {[]podHistory{v, preemptorOn(1, 102), ran("x", 1, 1, 101)}, "", "other room"},
 		"an ordinary pod has it": {[]podHistory{v, preemptorOn(0, 110), ran("x", 0, 102, 109)}, "room went to x", ""},
+		"its other GPU goes on":  {[]podHistory{onTwo, preemptorOn(0, 110), ran("x", 1, 102, 109)}, "", ""},
 		"after a pause":          {[]podHistory{paused, preemptorOn(0, 110), ran("x", 0, 102, 109)}, "paused for u, but its room went to x", ""},
 		"a known pod has it":     {[]podHistory{v, preemptorOn(0, 110), ran("x", 0, 102, 109, urgentSince(80))}, "room went to x", ""},
 		"a later pod has it":     {[]podHistory{v, preemptorOn(0, 110), ran("x", 0, 102, 109, urgentSince(101))}, "", "came later"},

@@ -176,7 +176,9 @@ func (e evidence) judgeRoom(victim podHistory, verb, name string, at time.Time) 
 		return other.priority() >= preemptor.priority() && other.pod != preemptor.pod && inRange(other.scheduled, at.Add(-watchLag), until)
 	}
 	taker, taken := e.neighbour(victim, func(other podHistory) bool {
-		inTheWay := other.seen.sharesGPU(victim.seen) && other.seen.share+preemptor.seen.share > 1
+		// A victim may have had more GPUs than the one that was needed.
+		elsewhere := victim.seen.sharesGPU(preemptor.seen) && !other.seen.sharesGPU(preemptor.seen)
+		inTheWay := other.seen.sharesGPU(victim.seen) && !elsewhere && other.seen.share+preemptor.seen.share > 1
 		return inTheWay && inRange(other.bound, at.Add(watchLag/4), until.Add(-2*watchLag))
 	})
 	elsewhere := victim.seen.gpus != nil && preemptor.seen.gpus != nil && !victim.seen.sharesGPU(preemptor.seen)

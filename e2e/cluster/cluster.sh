@@ -17,6 +17,7 @@
 # With LAYOUT=talos or gke, reboot gives the node a read-only root, and the driver where that platform has it.
 # With BUILD=release, it installs the last release from build/release, and not this tree, which is the build dev.
 # With DRIVER=real, each node has one A10 on NVIDIA's own libraries, and the image with PyTorch.
+# With CRUN=1, containerd starts containers with crun, which takes half the CPU that runc does.
 # With VM=1, it makes node1 a virtual machine with cgroup v2 and systemd, which cannot be rebooted.
 set -euo pipefail
 
@@ -84,6 +85,7 @@ up() {
 	choose_build "${BUILD:-dev}"
 	[[ -z ${BARE:-} ]] || touch "$DIR/bare"
 	[[ -z ${HARDENED:-} ]] || harden
+	[[ -z ${CRUN:-} ]] || touch "$DIR/crun"
 	[[ -z ${VM:-} ]] || choose_vm node1
 	printf '#!/usr/bin/env bash\nexec %q run "$@"\n' "$SELF" >"$DIR/run"
 	chmod +x "$DIR/run"

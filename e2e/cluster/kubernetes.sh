@@ -92,7 +92,8 @@ configure_node() {
 
 # configure_runtime NODE [no-nri] [no-cdi]
 configure_runtime() {
-	local box=$DIR/$1 systemd=false no_nri=false cdi=true option
+	local box=$DIR/$1 systemd=false no_nri=false cdi=true oci=runc option
+	[[ ! -e $DIR/crun ]] || oci=crun
 	if is_vm "$1"; then systemd=true; fi
 	for option in "${@:2}"; do
 		case $option in
@@ -122,6 +123,7 @@ configure_runtime() {
 		runtime_type = "io.containerd.runc.v2"
 		base_runtime_spec = "$(base_spec "$1")"
 		[plugins."io.containerd.cri.v1.runtime".containerd.runtimes.runc.options]
+		BinaryName = "$oci"
 		SystemdCgroup = $systemd
 		[plugins."io.containerd.cri.v1.runtime".cni]
 		bin_dirs = ["$REPO/build/tools/cni", "/opt/cni/bin"]
