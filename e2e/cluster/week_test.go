@@ -83,7 +83,7 @@ func playWeek(c kueueCluster, features bool) *weekAccount {
 		now := <-poll.C
 		days := float64(now.Sub(start)) / float64(*weekDay)
 		waiting := w.waitingByTeam()
-		w.observe(w.cluster.pods(""), now, now.Sub(last), days < 7 && len(waiting) == len(weekTeams))
+		w.observe(w.pods(""), now, now.Sub(last), days < 7 && len(waiting) == len(weekTeams))
 		last = now
 		if days >= 7 {
 			// The jobs that are left get three more days to start.
