@@ -39,7 +39,7 @@ const (
 func BenchmarkTeams(b *testing.B) {
 	c := kueueCluster{connectAll(b)}
 	c.applyPriorities()
-	hour := *weekDay / 24
+	hour := (*weekDay / 24).Round(time.Second) // the chart takes no finer time
 	c.start(map[string]string{
 		"usageHalfLifeTime: 24h": "usageHalfLifeTime: " + weekDay.String(), "usageSamplingInterval: 5m": "usageSamplingInterval: 1s",
 		"timeout: 5m": "timeout: 30s", "backoffBaseSeconds: 60": "backoffBaseSeconds: 5",
