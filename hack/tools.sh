@@ -75,6 +75,7 @@ kai=$(for part in scheduler binder podgrouper queuecontroller; do
 	echo "kai-$part module github.com/kai-scheduler/KAI-scheduler/cmd/$part@v0.16.9"
 done)
 go_flags=(-tags "no_btrfs,no_devmapper,no_zfs,no_aufs")
+quickly=(-gcflags "all=-l -dwarf=false" -ldflags "-s -w") # no inlining or symbols, for a shorter build
 
 have() {
 	case $1 in
@@ -161,7 +162,9 @@ zip) table="zip apt zip" ;;
 crun) table="crun conda crun=1.27" ;;
 amd64) table=$amd64 ;;
 arm64) table=$arm64 ;;
-kueue | volcano | kai) table=${!1} go_flags=(-gcflags "all=-l -dwarf=false" -ldflags "-s -w") ;; # no inlining or symbols, for a shorter build
+kueue) table=$kueue go_flags=("${quickly[@]}") ;;
+volcano) table=$volcano go_flags=("${quickly[@]}") ;;
+kai) table=$kai go_flags=("${quickly[@]}") ;;
 *) echo "usage: tools.sh lint|cluster|toolchain|vm|kueue|volcano|kai|helm|zip|crun|amd64|arm64" >&2 && exit 2 ;;
 esac
 
