@@ -272,6 +272,7 @@ func TestAnIdleNotebookMakesWayForABorrower(t *testing.T) {
 	notebook := n.notebook(60, 8)
 	borrower := n.Run(n.scripted("borrower", 10, "try 10Gi, idle 200ms, repeat", "memory-limit", "100%"))
 	n.event("notebook", "GPUSwappedOut", "default/borrower")
+	n.says(borrower, "try 10Gi: holds")
 	n.signal("notebook")
 	n.says(notebook, "verify: memory intact")
 	n.event("borrower", "GPUMemoryTakenBack", "default/notebook")
