@@ -242,9 +242,9 @@ type idleState struct {
 
 func (r idleState) count(series string) int {
 	_, rest, _ := strings.Cut(string(r.scrape), "\n"+series+" ")
-	var n int
+	var n float64
 	_, _ = fmt.Sscan(rest, &n) // leaked takes 0 for a series that is missing
-	return n
+	return int(n)
 }
 
 // leaked compares an idleState with that from before the first pod.

@@ -1,0 +1,28 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"testing"
+	"time"
+
+	"gpufrac/e2e/rig"
+	"gpufrac/internal/daemon"
+)
+
+// The most that the daemon of the image keeps resident once its pods have gone. Five rounds span the time between two of its releases.
+func BenchmarkIdleMemory(b *testing.B) {
+	c := connect(b)
+	c.run(rig.Fraction("quarter", 25, "gpuload --memory 1Gi --busy 50"), rig.Asking("whole", "gpu", 1, "gpuload"))
+	c.clear()
+	time.Sleep(daemon.IdleInterval)
+	most := 0
+	for b.Loop() {
+		time.Sleep(daemon.IdleInterval / 4)
+		scrape := must(c.get("http://" + c.daemon().Status.PodIP + ":9400/metrics"))(b)
+		most = max(most, idleState{scrape: rig.Scrape(scrape)}.count("process_resident_memory_bytes"))
+	}
+	c.want(most > 0, "the daemon does not report its memory")
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(float64(most)/(1<<20), "MiB")
+}
