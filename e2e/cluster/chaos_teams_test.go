@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"context"
-	"flag"
 	"fmt"
 	"slices"
 	"strconv"
@@ -20,8 +19,6 @@ import (
 
 // The scene teams adds gangs and pods of middling priority to the flow, with ageing and minimum run times on.
 // Brief, small pods fill in around them as fast as the machine starts pods.
-
-var teamsPods = flag.Int("chaos.teams-pods", 1000, "the scene teams repeats its faults until it has made this many pods")
 
 const (
 	teamsScene = "teams"
@@ -39,6 +36,8 @@ const (
 	teamsGPUs     = 8
 	gangGap       = 4 * time.Second
 	membersAtOnce = 8
+	// mostPasses is how often one round may repeat its faults, while the run lacks pods.
+	mostPasses = 4
 	// ownerLag is how long the run leaves a gang that has lost a member, before it deletes the rest as their owner would.
 	ownerLag = 2 * gangLag
 )
@@ -123,7 +122,7 @@ func (c *chaos) playTeams(round int) {
 			}
 		})
 	})
-	for pass := 0; len(c.selectPods(nil)) < *teamsPods && !c.t.Failed(); pass++ {
+	for pass := 0; pass == 0 || pass < mostPasses && c.admitted() < *chaosPods && !c.t.Failed(); pass++ {
 		c.flowAmong(c.plan.faults(1000*(round+1)+5*pass), 3*podGap, calmGap)
 	}
 	cancel()

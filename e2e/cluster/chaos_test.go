@@ -97,8 +97,7 @@ func TestChaos(t *testing.T) {
 		c.playFaults(round)
 		c.playTeams(round)
 		c.playElastic(t, round)
-		admitted := slices.DeleteFunc(slices.Clone(c.judged), func(l podHistory) bool { return l.rejected() || l.node() == "" })
-		if len(admitted) >= *chaosPods || len(admitted) == 0 {
+		if admitted := c.admitted(); admitted >= *chaosPods || admitted == 0 {
 			break
 		}
 	}
@@ -109,6 +108,11 @@ func TestChaos(t *testing.T) {
 	t.Logf("seed %d, %v; %d readings of the drivers showed %d pods\n%s", c.plan, time.Since(began).Round(time.Second), c.readings, len(c.sightings), report(e))
 	started := slices.DeleteFunc(e.histories, func(l podHistory) bool { return l.started.IsZero() })
 	c.want(2*len(c.sightings) > len(started), "the drivers showed too few of the %d pods that started", len(started))
+}
+
+// admitted counts the pods that a kubelet has taken so far.
+func (c *chaos) admitted() int {
+	return len(slices.DeleteFunc(append(c.selectPods(nil), c.judged...), func(l podHistory) bool { return l.rejected() || l.node() == "" }))
 }
 
 func chosen(scene string) bool {
