@@ -166,11 +166,12 @@ func podViolations(histories []podHistory, periods []faultPeriod) (violations []
 	return violations
 }
 
-// startedOnDamagedFiles reports whether the runtime failed to start a container before a daemon was back to mend its files.
+// startedOnDamagedFiles reports whether a container failed to start, or to start CUDA, before a daemon was back to mend its files.
 // Such a container had its leave to start from before the damage.
 func (l podHistory) startedOnDamagedFiles(container string, periods []faultPeriod) bool {
 	for _, s := range slices.Concat(l.pod.Status.InitContainerStatuses, l.pod.Status.ContainerStatuses) {
-		if exit := s.State.Terminated; s.Name == container && exit != nil && exit.ExitCode == notStarted {
+		exit := s.State.Terminated
+		if s.Name == container && exit != nil && (exit.ExitCode == notStarted || exit.ExitCode == cudaFailed && l.seen.first.IsZero()) {
 			at := exit.FinishedAt.Time
 			return slices.Contains(inForce(periods, l.node(), at, at), stateDamaged)
 		}

@@ -86,6 +86,8 @@ func TestChaosDetectsHarmedPods(t *testing.T) {
 			l.pod.Status.ContainerStatuses = []core.ContainerStatus{{Name: "main", State: core.ContainerState{Terminated: exit}}}
 		}
 	}
+	inCUDA := func(l *podHistory) { l.pod.Status.ContainerStatuses[0].State.Terminated.ExitCode = 1 }
+	onItsGPU := func(l *podHistory) { l.seen.first = second(11) }
 	periods := []faultPeriod{
 		{gpuFaults, "faulty", second(12), second(13)}, {rebooted, "rebooted", second(12), second(25)}, {stateDamaged, "damaged", second(12), second(15)},
 	}
@@ -106,6 +108,8 @@ func TestChaosDetectsHarmedPods(t *testing.T) {
 		"evicted with no urgent pod":  {[]podHistory{history("", 0, evicted), history("", 0)}, "evicted for nobody"},
 		"rejected while it ran":       {[]podHistory{history("", 0, rejected)}, "ran until"},
 		"its data has changed":        {[]podHistory{history("faulty", 4)}, "memory changed"},
+		"CUDA meets the damage":       {[]podHistory{history("damaged", 1, failsAt(14), inCUDA)}, ""},
+		"the damage ends a program":   {[]podHistory{history("damaged", 1, failsAt(14), inCUDA, onItsGPU)}, "status 1"},
 		"fails after the repair":      {[]podHistory{history("damaged", 128, failsAt(16))}, "status 128"},
 		"a cap is off":                {[]podHistory{history("", 0, as(greedy))}, "more than its cap"},
 		"vanished with no reboot":     {[]podHistory{history("", 255)}, "status 255"},

@@ -166,6 +166,12 @@ func (e evidence) judgeRoom(victim podHistory, verb, name string, at time.Time) 
 	if preemptor.priority() <= victim.priority() {
 		return violated(victim, "was %s for %s, which is no more important", verb, name)
 	}
+	// A gang's members are alike, so their node may deal the GPUs among them afresh.
+	if fellow, found := e.neighbour(victim, func(other podHistory) bool {
+		return preemptor.gang() != "" && other.gang() == preemptor.gang() && other.seen.sharesGPU(victim.seen)
+	}); found {
+		preemptor = fellow
+	}
 	const lost = "a victim's room was not used as planned, because "
 	until := preemptor.bound
 	if until.IsZero() {
