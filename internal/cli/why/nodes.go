@@ -96,7 +96,7 @@ func (s survey) explainUnscheduled(a *Answer) (complete bool) {
 	}
 
 	lacksGPU := s.explainShortage(a)
-	canWait := slices.ContainsFunc(s.open, func(v *cluster.View) bool { return s.fits(emptied(v), s.pod) })
+	canWait := s.canWait()
 	switch {
 	case s.facts.Rollout.explainDeadlock(a, s.facts):
 	case canWait && lacksGPU:
@@ -108,6 +108,11 @@ func (s survey) explainUnscheduled(a *Answer) (complete bool) {
 	}
 	s.advise(a)
 	return true
+}
+
+// canWait reports whether the pod would fit an open node once that is empty.
+func (s survey) canWait() bool {
+	return slices.ContainsFunc(s.open, func(v *cluster.View) bool { return s.fits(emptied(v), s.pod) })
 }
 
 func (s survey) explainCauses(a *Answer) {

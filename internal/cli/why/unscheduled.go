@@ -42,11 +42,8 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 	if f.Policies.explainClaims(a, told.text) || explainInvalid(a, p) {
 		return
 	}
-	if explainQueue(a, f, p) {
-		return
-	}
 	if f.Nodes != nil && p.Request.Containers != nil {
-		if newSurvey(f, p).explainUnscheduled(a) {
+		if s := newSurvey(f, p); s.explainQueue(a) || s.explainUnscheduled(a) {
 			return
 		}
 		// An open node has room, so whatever the scheduler says of room, taints or selectors is about the others.
@@ -63,16 +60,15 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 var podGroups = map[request.GangKind]string{request.VolcanoGang: "podgroups.scheduling.volcano.sh", request.KAIGang: "podgroups.scheduling.run.ai"}
 
 // explainQueue is for a pod of Volcano's or KAI's, and reports whether that is the whole answer. No remedy can be tried against their queues.
-func explainQueue(a *Answer, f Facts, p *cluster.Pod) bool {
-	if !p.Queued() || f.Nodes == nil || p.Request.Containers == nil {
+func (s survey) explainQueue(a *Answer) bool {
+	if !s.pod.Queued() {
 		return false
 	}
-	s := newSurvey(f, p)
-	if !s.hasRoom && !slices.ContainsFunc(s.open, func(v *cluster.View) bool { return s.fits(emptied(v), p) }) {
+	if !s.hasRoom && !s.canWait() {
 		return false // no queue would find it a node
 	}
 	s.explainCauses(a)
-	group := p.Request.Gang.ID
+	group := s.pod.Request.Gang.ID
 	a.do("Wait: its scheduler gives it a node once its queue is under its limit, and all of its group fits. gpufrac preempts nobody for it until then.")
 	if validation.IsDNS1123Subdomain(group.Name) == nil { // it is only an annotation
 		a.do("To see which of those it lacks, run `kubectl -n %s describe %s %s`.", group.Namespace, podGroups[group.Kind], group.Name)
