@@ -97,6 +97,8 @@ func (l podHistory) rejected() bool {
 	return l.pod.Status.Phase == core.PodFailed && l.pod.Status.Reason != ""
 }
 
+func (l podHistory) admitted() bool { return l.node() != "" && !l.rejected() }
+
 func (l *podHistory) record(pod *core.Pod, gone bool, now time.Time) {
 	l.recordPause(pod.Annotations, now)
 	l.pod = pod

@@ -55,7 +55,7 @@ func report(e evidence) string {
 	for _, l := range e.histories {
 		outcomes[l.outcome()]++
 		for mark, has := range map[string]bool{
-			"admitted by a kubelet": !l.rejected() && l.node() != "", "started": !l.started.IsZero(), "started in a gang": l.gang() != "" && !l.started.IsZero(),
+			"admitted by a kubelet": l.admitted(), "started": !l.started.IsZero(), "started in a gang": l.gang() != "" && !l.started.IsZero(),
 			"gave way to a gang": l.gaveWay(), "paused": l.pauses != nil, "aged": l.aged, "protected": l.protections != nil,
 		} {
 			if has {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -23,7 +22,6 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
-	"k8s.io/apimachinery/pkg/util/wait"
 	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
 	applypolicy "k8s.io/client-go/applyconfigurations/policy/v1"
 	"k8s.io/client-go/tools/cache"
@@ -112,7 +110,7 @@ func TestChaos(t *testing.T) {
 
 // admitted counts the pods that a kubelet has taken so far.
 func (c *chaos) admitted() int {
-	return len(slices.DeleteFunc(append(c.selectPods(nil), c.judged...), func(l podHistory) bool { return l.rejected() || l.node() == "" }))
+	return len(slices.DeleteFunc(append(c.selectPods(nil), c.judged...), func(l podHistory) bool { return !l.admitted() }))
 }
 
 func chosen(scene string) bool {
@@ -351,183 +349,6 @@ func (c *chaos) strike(f fault) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.periods = append(c.periods, faultPeriod{f.name, f.node, from, time.Now()})
-}
-
-func unfinished(l podHistory) bool { return l.ended.IsZero() }
-
-// launchNext creates the plan's next pod.
-func (c *chaos) launchNext() {
-	ordinary := func(l podHistory) bool { return unfinished(l) && l.gang() == "" && l.pod.Labels[laneLabel] == "" }
-	if len(c.selectPods(ordinary)) < podsAtOnce {
-		c.launch(c.plan.pod(c.launched))
-		c.launched++
-	}
-}
-
-func (c *chaos) launch(pod *core.Pod) {
-	c.mu.Lock()
-	c.histories[pod.Name] = &podHistory{pod: pod, created: time.Now(), lastGood: time.Now(), exits: map[string]int32{}}
-	c.mu.Unlock()
-	c.check(rig.Await(func() error {
-		if _, err := c.CoreV1().Pods("default").Create(c.ctx, pod, meta.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
-			return err
-		}
-		return nil
-	}))
-}
-
-// remove deletes a pod as part of the plan.
-func (c *chaos) remove(name string, options meta.DeleteOptions) error {
-	c.mu.Lock()
-	if l := c.histories[name]; l != nil { // or it has been judged
-		l.deleted = l.deleted || unfinished(*l) && !l.evicted
-	}
-	c.mu.Unlock()
-	err := c.CoreV1().Pods("default").Delete(c.ctx, name, options)
-	if apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
-}
-
-// deleteFinished deletes the pods that have ended, and those that the plan gives up on. What fails is tried again.
-func (c *chaos) deleteFinished() {
-	for _, l := range c.selectPods(func(l podHistory) bool { return l.pod.DeletionTimestamp == nil && l.gang() == "" && c.exists(l) }) {
-		var options meta.DeleteOptions
-		if l.role() == abandoned && !l.started.IsZero() {
-			options.GracePeriodSeconds = new(int64(0))
-		}
-		timedOut := l.role() == infeasible && time.Since(l.created) > infeasibleTimeout
-		if !unfinished(l) || options.GracePeriodSeconds != nil || timedOut {
-			_ = c.remove(l.pod.Name, options)
-		}
-	}
-}
-
-func (c *chaos) exists(l podHistory) bool {
-	_, exists, _ := c.listed.GetByKey("default/" + l.pod.Name)
-	return exists
-}
-
-// follow returns the function that keeps the histories up to date. It is back as soon as the API server is: an informer can
-// take a minute, in which a pod may come and go unseen.
-func (c *chaos) follow(ctx context.Context) func() {
-	c.listed = cache.NewUndeltaStore(c.recordChanges, cache.MetaNamespaceKeyFunc)
-	pods := cache.NewFilteredListWatchFromClient(c.CoreV1().RESTClient(), "pods", "", func(*meta.ListOptions) {})
-	reflector := cache.NewReflectorWithOptions(pods, &core.Pod{}, c.listed, cache.ReflectorOptions{Backoff: &wait.Backoff{Duration: sampleGap}})
-	return func() { reflector.RunWithContext(ctx) }
-}
-
-// recordChanges records each pod that has changed or gone.
-func (c *chaos) recordChanges([]any) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for name, l := range c.histories {
-		if !unfinished(*l) {
-			continue
-		}
-		switch pod, exists, _ := c.listed.GetByKey("default/" + name); {
-		case exists && pod != l.pod:
-			l.record(pod.(*core.Pod), false, time.Now())
-		case !exists && l.pod.UID != "":
-			l.record(l.pod, true, time.Now())
-		}
-	}
-}
-
-// selectPods returns copies of the histories that pass a test, or of all.
-func (c *chaos) selectPods(test func(podHistory) bool) (histories []podHistory) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, l := range c.histories {
-		if copied := *l; test == nil || test(copied) {
-			copied.exits = maps.Clone(l.exits)
-			copied.pauses = slices.Clone(l.pauses)
-			copied.seen = c.sightings[l.pod.Name]
-			histories = append(histories, copied)
-		}
-	}
-	return histories
-}
-
-// drain waits for as long as pods keep ending.
-func (c *chaos) drain() {
-	for left := len(c.selectPods(unfinished)); left > 0; left = len(c.selectPods(unfinished)) {
-		if rig.Await(func() error { return rig.Want(len(c.selectPods(unfinished)) < left, "stuck") }) != nil {
-			return // podViolations names them
-		}
-	}
-}
-
-func (c *chaos) audit(node string) {
-	c.booting[node].Lock()
-	defer c.booting[node].Unlock()
-	now := time.Now()
-	gpus, err := driverOf(node).GPUs()
-	c.check(err)
-	users := usersOf(gpus)
-	for _, violation := range slices.Concat(overcommitted(gpus, users), ruined(usersOf(checkpointed(gpus)))) {
-		c.fail(node + ": " + violation)
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.readings++
-	for _, user := range users {
-		pod, _, _ := strings.Cut(user.name, "/")
-		c.sightings[pod] = c.sightings[pod].adding(user, gpus, now)
-	}
-}
-
-func (c *chaos) scrape(component, node string) (rig.Scrape, error) {
-	pod, _, err := c.program(component, node)
-	if err != nil {
-		return "", err
-	}
-	text, err := c.get("http://" + pod.Status.PodIP + ":9400/metrics")
-	return rig.Scrape(text), err
-}
-
-func (c *chaos) idleStateOf(place string) (r idleState, err error) {
-	if place == "controller" {
-		// The leader has more goroutines.
-		r.scrape, err = c.scrape(place, "")
-		return r, errors.Join(err, r.scrape.Within(1, 1, "controller_leader"))
-	}
-	for _, pattern := range []string{"/run/cdi/*", "/run/gpufrac/pods/*"} {
-		files, _ := filepath.Glob(within(place, pattern))
-		for _, file := range files {
-			r.files = append(r.files, strings.TrimPrefix(file, within(place, ""))) // that prefix changes with a reboot
-		}
-	}
-	r.gpus, err = driverOf(place).GPUs()
-	if err != nil {
-		return r, err
-	}
-	r.scrape, err = c.scrape("daemon", place)
-	return r, err
-}
-
-// awaitIdle waits until no more is left than before, and returns that. The first time, it waits until all is well.
-func (c *chaos) awaitIdle(before map[string]idleState) map[string]idleState {
-	after := map[string]idleState{}
-	for _, place := range strings.Fields(everywhere + " controller") {
-		c.check(rig.Await(func() (err error) {
-			after[place], err = c.idleStateOf(place)
-			if err != nil {
-				return err
-			}
-			was, known := before[place]
-			if !known {
-				was = after[place]
-			}
-			if violations := leaked(was, after[place]); violations != nil {
-				return errors.New(place + ": " + strings.Join(violations, "; "))
-			}
-			return nil
-		}))
-		c.t.Logf("%s has %d goroutines", place, after[place].count("go_goroutines"))
-	}
-	return after
 }
 
 func (c *chaos) check(err error) {
