@@ -7,7 +7,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/workqueue"
 
@@ -125,6 +124,5 @@ func (c *Client) patchAnnotation(ctx context.Context, a podAnnotation, value str
 	}
 	ctx, cancel := context.WithTimeout(ctx, patchTimeout)
 	defer cancel()
-	_, err = c.api.Pods(a.pod.Namespace).Patch(ctx, a.pod.Name, patchType, patch, meta.PatchOptions{}, subresources...)
-	return err
+	return c.api.Patch(patchType).Namespace(a.pod.Namespace).Resource("pods").Name(a.pod.Name).SubResource(subresources...).Body(patch).Do(ctx).Error()
 }

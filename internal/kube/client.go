@@ -13,8 +13,6 @@ import (
 	core "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/client-go/kubernetes/scheme"
-	typed "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/client-go/tools/clientcmd"
@@ -37,7 +35,7 @@ type Client struct {
 	snapshot    latest.Value[string]
 	owner       sharing.Pod
 	labels      latest.Value[map[string]string]
-	api         typed.CoreV1Interface // nil without an API server
+	api         *rest.RESTClient // nil without an API server
 	node        string
 	log         *slog.Logger
 	events      record.EventBroadcaster
@@ -71,13 +69,14 @@ func Connect(kubeconfig, node string, log *slog.Logger) (*Client, error) {
 	if node == "" {
 		return nil, errors.New("set --node-name to this node's name in Kubernetes")
 	}
-	c.api, err = typed.NewForConfig(config)
+	api, scheme, err := coreClient(config)
 	if err != nil {
 		return nil, fmt.Errorf("setting up the API client: %w", err)
 	}
+	c.api = api
 	c.events = record.NewBroadcaster(record.WithCorrelatorOptions(record.CorrelatorOptions{SpamKeyFunc: spamKey}))
-	c.events.StartRecordingToSink(&typed.EventSinkImpl{Interface: c.api.Events("")})
-	c.recorder = c.events.NewRecorder(scheme.Scheme, core.EventSource{Component: "gpufrac", Host: node})
+	c.events.StartRecordingToSink(eventSink{api})
+	c.recorder = c.events.NewRecorder(scheme, core.EventSource{Component: "gpufrac", Host: node})
 	c.annotations = newAnnotationQueue()
 	return c, nil
 }
@@ -110,7 +109,7 @@ func (c *Client) Run(ctx context.Context) {
 // watch returns an informer on the objects whose field has that value.
 func (c *Client) watch(resource, namespace, field, value string, kind runtime.Object, handler cache.ResourceEventHandler) (cache.Store, cache.Controller) {
 	return cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: cache.NewListWatchFromClient(c.api.RESTClient(), resource, namespace, fields.OneTermEqualSelector(field, value)),
+		ListerWatcher: cache.NewListWatchFromClient(c.api, resource, namespace, fields.OneTermEqualSelector(field, value)),
 		ObjectType:    kind,
 		Handler:       handler,
 		Transform:     summarize,

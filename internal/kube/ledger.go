@@ -3,16 +3,16 @@ package kube
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/validation"
-	applycore "k8s.io/client-go/applyconfigurations/core/v1"
-	applymeta "k8s.io/client-go/applyconfigurations/meta/v1"
 
 	"gpufrac/sharing"
 	v1 "gpufrac/sharing/api/v1"
@@ -83,13 +83,21 @@ func (c *Client) applySnapshot(ctx context.Context, snapshot string) error {
 	if snapshot == "" {
 		return nil
 	}
-	owner := applymeta.OwnerReference().WithAPIVersion("v1").WithKind("Pod").WithName(c.owner.Name).WithUID(types.UID(c.owner.UID))
-	configMap := applycore.ConfigMap(LedgerName(c.node), c.owner.Namespace).
-		WithLabels(map[string]string{LedgerLabel: "true"}).
-		WithData(map[string]string{LedgerNode: c.node, LedgerData: snapshot}).
-		WithOwnerReferences(owner)
-	_, err := c.api.ConfigMaps(c.owner.Namespace).Apply(ctx, configMap, meta.ApplyOptions{FieldManager: "gpufrac", Force: true})
-	return err
+	owner := meta.OwnerReference{APIVersion: "v1", Kind: "Pod", Name: c.owner.Name, UID: types.UID(c.owner.UID)}
+	configMap := &core.ConfigMap{
+		ObjectMeta: meta.ObjectMeta{
+			Namespace: c.owner.Namespace, Name: LedgerName(c.node),
+			Labels: map[string]string{LedgerLabel: "true"}, OwnerReferences: []meta.OwnerReference{owner},
+		},
+		TypeMeta: meta.TypeMeta{APIVersion: "v1", Kind: "ConfigMap"},
+		Data:     map[string]string{LedgerNode: c.node, LedgerData: snapshot},
+	}
+	patch, err := json.Marshal(configMap)
+	if err != nil {
+		return err
+	}
+	return c.api.Patch(types.ApplyPatchType).Namespace(configMap.Namespace).Resource("configmaps").Name(configMap.Name).
+		Param("fieldManager", "gpufrac").Param("force", "true").Body(patch).Do(ctx).Error()
 }
 
 // LedgerName returns the name of the ConfigMap that has a node's ledger.

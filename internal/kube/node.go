@@ -9,7 +9,6 @@ import (
 	"time"
 
 	core "k8s.io/api/core/v1"
-	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -61,7 +60,7 @@ func (c *Client) sendLabels(ctx context.Context) {
 		node, nodeChanged := c.Node.Get()
 		labels, labelsChanged := c.labels.Get()
 		if patch := labelPatch(node, labels); patch != nil {
-			_, err := c.api.Nodes().Patch(ctx, c.node, types.MergePatchType, patch, meta.PatchOptions{})
+			err := c.api.Patch(types.MergePatchType).Resource("nodes").Name(c.node).Body(patch).Do(ctx).Error()
 			if err != nil && !failing && ctx.Err() == nil {
 				c.log.Warn("cannot label the node; will keep trying", "error", err)
 			}

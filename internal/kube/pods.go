@@ -148,8 +148,9 @@ func PodOf(p *core.Pod) Pod {
 
 // ListPods asks the API server for the node's pods, once. The client must be connected.
 func (c *Client) ListPods(ctx context.Context) (Pods, error) {
-	list, err := c.api.Pods("").List(ctx, meta.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", c.node).String()})
-	if err != nil {
+	var list core.PodList
+	onNode := fields.OneTermEqualSelector("spec.nodeName", c.node)
+	if err := c.api.Get().Resource("pods").Param("fieldSelector", onNode.String()).Do(ctx).Into(&list); err != nil {
 		return nil, err
 	}
 	pods := Pods{}
