@@ -7,6 +7,7 @@ import (
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	v1 "gpufrac/sharing/api/v1"
 )
@@ -32,6 +33,15 @@ const (
 	KAIGang     GangKind = "KAI PodGroup"
 	strayGang   GangKind = "pod"
 )
+
+// podGroups has where Volcano and KAI keep theirs.
+var podGroups = map[GangKind]schema.GroupVersionResource{
+	VolcanoGang: {Group: "scheduling.volcano.sh", Version: "v1beta1", Resource: "podgroups"},
+	KAIGang:     {Group: "scheduling.run.ai", Version: "v2alpha2", Resource: "podgroups"},
+}
+
+// PodGroups returns the resource that has the gangs of Volcano's kind or of KAI's. It is zero for another kind.
+func (k GangKind) PodGroups() schema.GroupVersionResource { return podGroups[k] }
 
 // A GangID is the same for all members of one gang, and zero for a pod that is in none.
 type GangID struct {

@@ -9,7 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"gpufrac/internal/cluster"
-	"gpufrac/sharing/request"
 )
 
 const (
@@ -56,9 +55,6 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 	told.advise(a, f, p)
 }
 
-// podGroups has the resource of each scheduler's PodGroups, which share their short name.
-var podGroups = map[request.GangKind]string{request.VolcanoGang: "podgroups.scheduling.volcano.sh", request.KAIGang: "podgroups.scheduling.run.ai"}
-
 // explainQueue is for a pod of Volcano's or KAI's, and reports whether that is the whole answer. No remedy can be tried against their queues.
 func (s survey) explainQueue(a *Answer) bool {
 	if !s.pod.Queued() {
@@ -71,7 +67,7 @@ func (s survey) explainQueue(a *Answer) bool {
 	group := s.pod.Request.Gang.ID
 	a.do("Wait: its scheduler gives it a node once its queue is under its limit, and all of its group fits. gpufrac preempts nobody for it until then.")
 	if validation.IsDNS1123Subdomain(group.Name) == nil { // it is only an annotation
-		a.do("To see which of those it lacks, run `kubectl -n %s describe %s %s`.", group.Namespace, podGroups[group.Kind], group.Name)
+		a.do("To see which of those it lacks, run `kubectl -n %s describe %s %s`.", group.Namespace, group.Kind.PodGroups().GroupResource(), group.Name)
 	}
 	return true
 }

@@ -19,12 +19,6 @@ import (
 // readTimeout keeps one slow answer from holding up every preemption.
 const readTimeout = 3 * time.Second
 
-// podGroups has where Volcano and KAI keep theirs. Both call the minimum spec.minMember.
-var podGroups = map[request.GangKind]string{
-	request.VolcanoGang: "/apis/scheduling.volcano.sh/v1beta1",
-	request.KAIGang:     "/apis/scheduling.run.ai/v2alpha2",
-}
-
 // A spec is what a gang's Job or PodGroup, or else its members, say of it.
 type spec struct {
 	size    int // how many members must have room
@@ -53,8 +47,9 @@ func readSpec(ctx context.Context, api kubernetes.Interface, id request.GangID) 
 			Metadata meta.ObjectMeta
 			Spec     struct{ MinMember int }
 		}
+		at := id.Kind.PodGroups()
 		// Name refuses a value that would lead to another path.
-		data, err := api.Discovery().RESTClient().Get().AbsPath(podGroups[id.Kind]).Namespace(id.Namespace).Resource("podgroups").Name(id.Name).DoRaw(ctx)
+		data, err := api.Discovery().RESTClient().Get().AbsPath("/apis", at.Group, at.Version).Namespace(id.Namespace).Resource(at.Resource).Name(id.Name).DoRaw(ctx)
 		if err == nil {
 			err = json.Unmarshal(data, &group)
 		}
