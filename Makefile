@@ -35,7 +35,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / {printf "  %-15s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
-build: interposer ## Build bin/gpufrac, bin/kubectl-gpufrac and, in lib/gpufrac, the interposer
+build: interposer ## Build the programs into bin and, in lib/gpufrac, the interposer
 	install -D -t lib/gpufrac $(INTERPOSER)
 	go build -ldflags '-X main.version=$(VERSION)' -o bin/ ./cmd/...
 
@@ -111,7 +111,7 @@ manifest: ## Make deployments/gpufrac.yaml from the chart
 
 image: build ## Build build/gpufrac.tar, the image localhost/gpufrac:dev, without Docker
 	@mkdir -p build
-	go run ./hack/image -o build/gpufrac.tar -tag localhost/gpufrac:$(VERSION) -entrypoint gpufrac -copy lib=/usr/lib bin/gpufrac
+	go run ./hack/image -o build/gpufrac.tar -tag localhost/gpufrac:$(VERSION) -entrypoint gpufrac -copy lib=/usr/lib bin/gpufrac bin/gpufrac-node
 
 dist: ## Fill dist/ with the images, the chart, the manifest and the plugin, at VERSION, for PLATFORMS
 	hack/dist.sh all '$(VERSION)' $(PLATFORMS)

@@ -73,11 +73,12 @@ func TestTheProgramReadsEveryVariableOfTheChart(t *testing.T) {
 	sets := render[*apps.DaemonSet](t, values)
 	for i, pod := range []core.PodTemplateSpec{sets[0].Spec.Template, sets[1].Spec.Template, render[*apps.Deployment](t, "scheduler: {enabled: true}")[0].Spec.Template} {
 		container := pod.Spec.Containers[0]
-		help, _ := exec.Command(rig.Path("bin/gpufrac"), append(container.Args, "--help")...).CombinedOutput()
+		program := append(container.Command, "gpufrac")[0] // or else the image's entry point
+		help, _ := exec.Command(rig.Path("bin/"+program), append(container.Args, "--help")...).CombinedOutput()
 		for _, variable := range container.Env {
 			forOthers := strings.HasPrefix(variable.Name, "POD_") || variable.Name == "GOMEMLIMIT" // which Go's runtime reads
 			if !forOthers && !regexp.MustCompile(`\$`+variable.Name+`[],]`).Match(help) {
-				t.Errorf("gpufrac %s does not read %s", container.Args, variable.Name)
+				t.Errorf("%s %s does not read %s", program, container.Args, variable.Name)
 			}
 		}
 		if i == 0 && !slices.Contains(container.Env, core.EnvVar{Name: "FAIL_ON_INIT_ERROR", Value: "false"}) {

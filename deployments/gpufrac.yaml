@@ -228,6 +228,7 @@ spec:
         - name: daemon
           image: "localhost/gpufrac:dev"
           imagePullPolicy: IfNotPresent
+          command: [gpufrac-node]
           args: [daemon]
           env: # and not flags, so that gpufrac doctor has them too
             - name: NODE_NAME
@@ -332,6 +333,7 @@ spec:
         - name: mps
           image: "localhost/gpufrac:dev"
           imagePullPolicy: IfNotPresent
+          command: [gpufrac-node]
           args: [mps]
           env:
             - {name: DRIVER_ROOT_CTR_PATH, value: "/driver-root"}

@@ -33,27 +33,27 @@ compiler() {
 	esac
 }
 
-# program NAME BIN DOC: build for GOOS and GOARCH into BIN, and put the licences into DOC.
-program() {
+# programs BIN DOC PACKAGE...: build for GOOS and GOARCH into BIN, and put the licences into DOC.
+programs() {
 	local tags module dir file
 	tags=$(sed -n 's/^TAGS := //p' Makefile)
 	[[ $GOOS == linux ]] || tags=${tags%,netgo,osusergo} # other systems resolve names in their own way
-	mkdir -p "$2" "$3"
-	go build -tags "$tags" -trimpath -ldflags "-s -w -X main.version=$VERSION" -o "$2/" "./cmd/$1"
-	cp LICENSE "$3/"
-	go list -tags "$tags" -deps -f '{{if .Standard}}Go {{.Root}}{{else if not .Module.Main}}{{.Module.Path}} {{.Module.Dir}}{{end}}' "./cmd/$1" |
+	mkdir -p "$1" "$2"
+	go build -tags "$tags" -trimpath -ldflags "-s -w -X main.version=$VERSION" -o "$1/" "${@:3}"
+	cp LICENSE "$2/"
+	go list -tags "$tags" -deps -f '{{if .Standard}}Go {{.Root}}{{else if not .Module.Main}}{{.Module.Path}} {{.Module.Dir}}{{end}}' "${@:3}" |
 		sort -u | while read -r module dir; do
 		for file in "$dir"/{LICEN[CS]E,COPYING,NOTICE}*; do
 			[[ ! -f $file ]] || printf '==== %s: %s\n\n%s\n\n' "$module" "${file##*/}" "$(<"$file")"
 		done
-	done >"$3/THIRD-PARTY"
+	done >"$2/THIRD-PARTY"
 }
 
 # root ARCH DIR
 root() {
 	local cc out=$WORK/c-$1
 	cc=$(compiler "$1")
-	GOOS=linux GOARCH=$1 CGO_ENABLED=1 CC=$cc program gpufrac "$2/usr/bin" "$2/usr/share/doc/gpufrac"
+	GOOS=linux GOARCH=$1 CGO_ENABLED=1 CC=$cc programs "$2/usr/bin" "$2/usr/share/doc/gpufrac" ./cmd/gpufrac ./cmd/gpufrac-node
 	GOOS=linux GOARCH=$1 make --silent interposer OUT="$out" CC="$cc" CFLAGS="-O2 -g -ffile-prefix-map=$PWD=."
 	install -D -t "$2/usr/lib/gpufrac" "$out"/interposer/{*.so,trial,hook}
 }
@@ -65,7 +65,7 @@ image() {
 	if foreign "$1"; then libc=$(dirname "$("$(compiler "$1")" -print-file-name=libc.so.6)"); fi
 	go run ./hack/image -o "$OUT/gpufrac-image-$VERSION-linux-$1.tar" -tag "localhost/gpufrac:$VERSION" -arch "$1" -libc "$libc" \
 		-label "$label.title=gpufrac" -label "$label.version=$VERSION" -label "$label.licenses=Apache-2.0" \
-		-entrypoint gpufrac -copy "$dir=/" "$dir/usr/bin/gpufrac"
+		-entrypoint gpufrac -copy "$dir=/" "$dir"/usr/bin/*
 }
 
 pack() { tar --owner 0 --group 0 --numeric-owner --sort name --mode go=rX -czf "$@"; }
@@ -73,7 +73,7 @@ pack() { tar --owner 0 --group 0 --numeric-owner --sort name --mode go=rX -czf "
 # plugin OS ARCH
 plugin() {
 	local dir=$WORK/plugin-$1-$2 archive=$OUT/kubectl-gpufrac-$VERSION-$1-$2
-	GOOS=$1 GOARCH=$2 CGO_ENABLED=0 program kubectl-gpufrac "$dir" "$dir"
+	GOOS=$1 GOARCH=$2 CGO_ENABLED=0 programs "$dir" "$dir" ./cmd/kubectl-gpufrac
 	if [[ $1 == windows ]]; then
 		zip -qjX "$archive.zip" "$dir"/*
 	else

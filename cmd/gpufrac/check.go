@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"gpufrac/cmd/internal/app"
 	"gpufrac/internal/cli/check"
 	"gpufrac/nvml"
 	"gpufrac/sharing"
@@ -26,10 +27,10 @@ Examples:
    gpufrac check --gpus 8xh100-80gb config.yaml
    kubectl -n gpufrac get configmap gpufrac -o yaml | gpufrac check --config-map --gpus 2xt4 -`,
 		Flags: append([]cli.Flag{
-			text(own, "gpus", "", "the node to check for, such as 8xh100-80gb, 2xt4,a10 or, for any other model, 2xNAME:24Gi"),
-			&cli.BoolFlag{Name: "config-map", Usage: "FILE is a ConfigMap manifest: check every profile", Sources: cli.EnvVars(own + "CHECK_CONFIG_MAP")},
-			flagsNamed("output")[0],
-		}, newConfigFlags()...),
+			app.Text(app.Own, "gpus", "", "the node to check for, such as 8xh100-80gb, 2xt4,a10 or, for any other model, 2xNAME:24Gi"),
+			&cli.BoolFlag{Name: "config-map", Usage: "FILE is a ConfigMap manifest: check every profile", Sources: cli.EnvVars(app.Own + "CHECK_CONFIG_MAP")},
+			outputFlag(),
+		}, app.ConfigFlags()...),
 		Action: runCheck,
 	}
 }
@@ -42,7 +43,7 @@ func runCheck(_ context.Context, cmd *cli.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	checker := check.Checker{GPUs: localGPUs, Override: overrides(cmd), JSON: asJSON, Out: cmd.Root().Writer}
+	checker := check.Checker{GPUs: localGPUs, Override: app.Overrides(cmd), JSON: asJSON, Out: cmd.Root().Writer}
 	if description := cmd.String("gpus"); description != "" {
 		gpus, err := sharing.Models(description)
 		if err != nil {

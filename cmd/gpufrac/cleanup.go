@@ -9,6 +9,7 @@ import (
 	"github.com/urfave/cli/v3"
 	"k8s.io/client-go/kubernetes"
 
+	"gpufrac/cmd/internal/app"
 	"gpufrac/internal/controller/cleanup"
 	"gpufrac/internal/kube"
 )
@@ -21,8 +22,8 @@ func cleanupCommand() *cli.Command {
 
 Examples:
    gpufrac cleanup --namespace gpufrac --kubeconfig ~/.kube/config`,
-		Flags: append(flagsNamed("kubeconfig", "log-level"),
-			text(own, "namespace", "gpufrac", "where gpufrac was installed"),
+		Flags: append(app.Flags("kubeconfig", "log-level"),
+			app.Text(app.Own, "namespace", "gpufrac", "where gpufrac was installed"),
 			&cli.DurationFlag{Name: "wait", Value: 45 * time.Second, Usage: "how long to wait for its pods to end"},
 		),
 		Action: runCleanup,
@@ -30,8 +31,8 @@ Examples:
 }
 
 func runCleanup(ctx context.Context, cmd *cli.Command) error {
-	log, err := logger(cmd)
-	if err := cmp.Or(noArguments(cmd), err); err != nil {
+	log, err := app.Logger(cmd)
+	if err := cmp.Or(app.NoArguments(cmd), err); err != nil {
 		return err
 	}
 	config, err := kube.Credentials(cmd.String("kubeconfig"))

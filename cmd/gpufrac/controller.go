@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/utils/clock"
 
+	"gpufrac/cmd/internal/app"
 	"gpufrac/internal/base/web"
 	"gpufrac/internal/controller"
 	"gpufrac/internal/controller/autoscale"
@@ -35,24 +36,24 @@ Examples:
    gpufrac controller --namespace gpufrac
    gpufrac controller --namespace gpufrac --preemption=false --hand-back-after 0
    gpufrac controller --rightsizing-policy policy.yaml --prometheus http://prometheus.monitoring:9090`,
-		Flags: append(flagsNamed("kubeconfig", "log-level", "metrics-address"),
-			text(own, "namespace", "gpufrac", "where the daemons publish their ledgers"),
-			text(own, "extender-address", "127.0.0.1:9401", "where to serve kube-scheduler without TLS, if it calls from loopback or a control-plane node"),
-			text(own, "extender-callers", "", "more CIDRs that are answered there, with commas"),
-			text(own, "extender-tls-dir", "", "serve with its tls.crt and tls.key too, to callers with a certificate from its ca.crt"),
-			text(own, "extender-tls-address", ":9402", "where to do that"),
-			&cli.BoolFlag{Name: "preemption", Value: true, Usage: "evict or pause pods for more important ones", Sources: cli.EnvVars(own + "PREEMPTION")},
-			&cli.BoolFlag{Name: "taint", Value: true, Usage: "give PreferNoSchedule to nodes without an empty GPU", Sources: cli.EnvVars(own + "TAINT")},
-			&cli.DurationFlag{Name: "hand-back-after", Value: 2 * time.Minute, Usage: "evict a pod that has been pending on its node for this long, if another node has room; 0 for never", Sources: cli.EnvVars(own + "HAND_BACK_AFTER")},
-			text(own, "urgent-priority", "", "the lowest priority of urgent pods; naming one turns on minimum run times and ageing for the rest"),
-			&cli.DurationFlag{Name: "min-run-time", Value: 10 * time.Minute, Usage: "how long only urgent pods may preempt one that was preempted or has aged; 0 for no time", Sources: cli.EnvVars(own + "MIN_RUN_TIME")},
-			&cli.DurationFlag{Name: "age-after", Value: 30 * time.Minute, Usage: "put a pod that has waited this long ahead of all but urgent ones; 0 for never", Sources: cli.EnvVars(own + "AGE_AFTER")},
-			text(own, "autoscaler", "", "cluster-autoscaler or karpenter: ask it for a node when a pod fits no GPU, and keep it from draining nodes in use"),
-			text(own, "gang-topology-label", "", "a node label, such as topology.kubernetes.io/zone, within one value of which the extender tries to keep a gang"),
-			text(own, "pod-uid", "", "the UID of the pod that this runs in, with which its stand-in pods go"),
-			text(own, "rightsizing-policy", "", "a file that turns rightsizing on, and says for which workloads"),
-			text(own, "prometheus", "", "the URL from which rightsizing reads history"),
-			text(own, "prometheus-token-file", "", "a file with a bearer token for that URL"),
+		Flags: append(app.Flags("kubeconfig", "log-level", "metrics-address"),
+			app.Text(app.Own, "namespace", "gpufrac", "where the daemons publish their ledgers"),
+			app.Text(app.Own, "extender-address", "127.0.0.1:9401", "where to serve kube-scheduler without TLS, if it calls from loopback or a control-plane node"),
+			app.Text(app.Own, "extender-callers", "", "more CIDRs that are answered there, with commas"),
+			app.Text(app.Own, "extender-tls-dir", "", "serve with its tls.crt and tls.key too, to callers with a certificate from its ca.crt"),
+			app.Text(app.Own, "extender-tls-address", ":9402", "where to do that"),
+			&cli.BoolFlag{Name: "preemption", Value: true, Usage: "evict or pause pods for more important ones", Sources: cli.EnvVars(app.Own + "PREEMPTION")},
+			&cli.BoolFlag{Name: "taint", Value: true, Usage: "give PreferNoSchedule to nodes without an empty GPU", Sources: cli.EnvVars(app.Own + "TAINT")},
+			&cli.DurationFlag{Name: "hand-back-after", Value: 2 * time.Minute, Usage: "evict a pod that has been pending on its node for this long, if another node has room; 0 for never", Sources: cli.EnvVars(app.Own + "HAND_BACK_AFTER")},
+			app.Text(app.Own, "urgent-priority", "", "the lowest priority of urgent pods; naming one turns on minimum run times and ageing for the rest"),
+			&cli.DurationFlag{Name: "min-run-time", Value: 10 * time.Minute, Usage: "how long only urgent pods may preempt one that was preempted or has aged; 0 for no time", Sources: cli.EnvVars(app.Own + "MIN_RUN_TIME")},
+			&cli.DurationFlag{Name: "age-after", Value: 30 * time.Minute, Usage: "put a pod that has waited this long ahead of all but urgent ones; 0 for never", Sources: cli.EnvVars(app.Own + "AGE_AFTER")},
+			app.Text(app.Own, "autoscaler", "", "cluster-autoscaler or karpenter: ask it for a node when a pod fits no GPU, and keep it from draining nodes in use"),
+			app.Text(app.Own, "gang-topology-label", "", "a node label, such as topology.kubernetes.io/zone, within one value of which the extender tries to keep a gang"),
+			app.Text(app.Own, "pod-uid", "", "the UID of the pod that this runs in, with which its stand-in pods go"),
+			app.Text(app.Own, "rightsizing-policy", "", "a file that turns rightsizing on, and says for which workloads"),
+			app.Text(app.Own, "prometheus", "", "the URL from which rightsizing reads history"),
+			app.Text(app.Own, "prometheus-token-file", "", "a file with a bearer token for that URL"),
 		),
 		Action: runController,
 	}
@@ -76,9 +77,9 @@ func precedencePolicy(cmd *cli.Command) (precedence.Policy, error) {
 }
 
 func runController(ctx context.Context, cmd *cli.Command) error {
-	log, err := logger(cmd)
+	log, err := app.Logger(cmd)
 	identity, failure := os.Hostname()
-	if err := cmp.Or(noArguments(cmd), err, failure); err != nil {
+	if err := cmp.Or(app.NoArguments(cmd), err, failure); err != nil {
 		return err
 	}
 	if cmd.Duration("hand-back-after") < 0 {
@@ -96,9 +97,9 @@ func runController(ctx context.Context, cmd *cli.Command) error {
 	if err != nil {
 		return fmt.Errorf("--extender-callers: %w", err)
 	}
-	secure := port{flag: "extender-tls-address", maxBody: extender.MaxRequest}
+	secure := app.Port{Flag: "extender-tls-address", MaxBody: extender.MaxRequest}
 	if dir := cmd.String("extender-tls-dir"); dir != "" {
-		secure.tls, err = web.MutualTLS(dir)
+		secure.TLS, err = web.MutualTLS(dir)
 		if err != nil {
 			return fmt.Errorf("--extender-tls-dir: %w", err)
 		}
@@ -128,18 +129,18 @@ func runController(ctx context.Context, cmd *cli.Command) error {
 		}
 	}
 	c := controller.New(api, clock.RealClock{}, options)
-	probes, err := metricsPort.serve(ctx, cmd, metrics.Handler(c, version, nil, c.Collectors()...), log)
+	probes, err := app.MetricsPort.Serve(ctx, cmd, metrics.Handler(c, version, nil, c.Collectors()...), log)
 	if err != nil {
 		return err
 	}
 	defer probes.Close()
-	plain, err := port{flag: "extender-address", maxBody: extender.MaxRequest}.serve(ctx, cmd, c.Extender.PlainHandler(callers), log)
+	plain, err := app.Port{Flag: "extender-address", MaxBody: extender.MaxRequest}.Serve(ctx, cmd, c.Extender.PlainHandler(callers), log)
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
-	if secure.tls != nil {
-		server, err := secure.serve(ctx, cmd, c.Extender.Handler(), log)
+	if secure.TLS != nil {
+		server, err := secure.Serve(ctx, cmd, c.Extender.Handler(), log)
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"gpufrac/cmd/internal/app"
 	"gpufrac/internal/base/terminal"
 	"gpufrac/internal/cli/doctor"
 	"gpufrac/internal/daemon/reload"
@@ -28,10 +29,11 @@ Examples:
    kubectl -n gpufrac exec POD -- gpufrac doctor
    kubectl -n gpufrac exec POD -- gpufrac doctor --leaving`,
 		Flags: slices.Concat([]cli.Flag{
-			&cli.BoolFlag{Name: "leaving", Usage: "list the pods to drain before a return to NVIDIA's plugin", Sources: cli.EnvVars(own + "LEAVING")},
-			text(own, "run-dir", "/run/gpufrac", "the daemon's directory for files that last until a reboot"),
-		}, flagsNamed("output", "node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "host-root", "gate", "nri-socket", "proc-root", "sys-root", "validations-dir"),
-			newConfigFlags("driver-root", "dev-root", "driver-root-ctr-path", "nvidia-cdi-hook-path")),
+			&cli.BoolFlag{Name: "leaving", Usage: "list the pods to drain before a return to NVIDIA's plugin", Sources: cli.EnvVars(app.Own + "LEAVING")},
+			app.Text(app.Own, "run-dir", "/run/gpufrac", "the daemon's directory for files that last until a reboot"),
+			outputFlag(),
+		}, app.Flags("node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "host-root", "gate", "nri-socket", "proc-root", "sys-root", "validations-dir"),
+			app.ConfigFlags("driver-root", "dev-root", "driver-root-ctr-path", "nvidia-cdi-hook-path")),
 		Action: runDoctor,
 	}
 }
@@ -41,16 +43,16 @@ func runDoctor(ctx context.Context, cmd *cli.Command) error {
 	// The daemon's config can say where the driver is.
 	saved, _, _ := reload.ReadSaved(cmd.String("state-dir")) // the daemon reports one that cannot be read
 	config, failure := sharing.ParseConfig([]byte(saved.Data))
-	if err := cmp.Or(noArguments(cmd), err, failure); err != nil {
+	if err := cmp.Or(app.NoArguments(cmd), err, failure); err != nil {
 		return err
 	}
-	if err := overrides(cmd)(&config); err != nil {
+	if err := app.Overrides(cmd)(&config); err != nil {
 		return err
 	}
 	n := doctor.Node{
-		Driver: host(cmd).Paths(config), KubeletRoot: cmd.String("kubelet-root"), CDIDir: cmd.String("cdi-dir"),
+		Driver: app.Host(cmd).Paths(config), KubeletRoot: cmd.String("kubelet-root"), CDIDir: cmd.String("cdi-dir"),
 		StateDir: cmd.String("state-dir"), RunDir: cmd.String("run-dir"),
-		HostRoot: hostRoot(cmd), NRISocket: nriSocket(cmd),
+		HostRoot: app.HostRoot(cmd), NRISocket: app.NRISocket(cmd),
 	}
 	out := cmd.Root().Writer
 	if !cmd.Bool("leaving") {

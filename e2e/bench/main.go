@@ -58,7 +58,7 @@ func start(other, config, resource string, count int) (c contender, stop func() 
 	if err != nil {
 		return c, nil, err
 	}
-	c.Node, err = rig.Start(rig.Options{Daemon: rig.Path("bin/gpufrac"), GPUs: gpus, Config: config, Stopped: other != "", Prepare: func(n *rig.Node) error {
+	c.Node, err = rig.Start(rig.Options{Daemon: rig.Path("bin/gpufrac-node"), GPUs: gpus, Config: config, Stopped: other != "", Prepare: func(n *rig.Node) error {
 		return errors.Join(os.Mkdir(volatile+"/cdi", 0o700), os.Symlink(volatile+"/cdi", n.CDIDir()), os.Symlink(volatile, n.Dir+"/run"))
 	}})
 	if err != nil {

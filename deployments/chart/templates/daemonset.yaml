@@ -38,6 +38,7 @@ spec:
       containers:
         - name: daemon
           {{- include "gpufrac.image" . | nindent 10 }}
+          command: [gpufrac-node]
           args: [daemon]
           env: # and not flags, so that gpufrac doctor has them too
             - name: NODE_NAME

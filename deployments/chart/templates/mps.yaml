@@ -23,6 +23,7 @@ spec:
       containers:
         - name: mps
           {{- include "gpufrac.image" . | nindent 10 }}
+          command: [gpufrac-node]
           args: [mps]
           env: {{- include "gpufrac.driverEnv" . | trim | nindent 12 }}
           securityContext:

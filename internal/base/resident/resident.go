@@ -10,7 +10,7 @@ import (
 )
 
 // Release returns the free heap to the kernel, and unmaps the program's code and constants. Most of those serve only its start
-// or another command. They stay in the page cache, from which the kernel maps again the few that are used.
+// or a busy node. They stay in the page cache, from which the kernel maps again the few that are used.
 func Release() error {
 	debug.FreeOSMemory()
 	program, err := elf.Open("/proc/self/exe")

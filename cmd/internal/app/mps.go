@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"context"
@@ -17,14 +17,14 @@ func mpsCommand() *cli.Command {
 
 Example:
    gpufrac mps --driver-root /run/nvidia/driver`,
-		Flags: append(flagsNamed("log-level", "validations-dir"), newConfigFlags("driver-root", "driver-root-ctr-path", "mps-root")...),
+		Flags: append(Flags("log-level", "validations-dir"), ConfigFlags("driver-root", "driver-root-ctr-path", "mps-root")...),
 		Action: func(ctx context.Context, cmd *cli.Command) error {
-			log, err := logger(cmd)
+			log, err := Logger(cmd)
 			config, failure := configOfFlags(cmd)
-			if err := errors.Join(noArguments(cmd), err, failure); err != nil {
+			if err := errors.Join(NoArguments(cmd), err, failure); err != nil {
 				return err
 			}
-			return mps.Supervise(ctx, mps.Root(config.Flags.MPSRoot), host(cmd).Paths(config), log)
+			return mps.Supervise(ctx, mps.Root(config.Flags.MPSRoot), Host(cmd).Paths(config), log)
 		},
 	}
 }

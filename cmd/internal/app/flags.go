@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -49,8 +49,8 @@ var configFlags = []struct {
 	{names: "use-node-feature-api", variables: "GFD_USE_NODE_FEATURE_API USE_NODE_FEATURE_API", key: "flags.useNodeFeatureAPI", usage: "has no effect", isBool: true},
 }
 
-// newConfigFlags returns the config flags with the given names, or all.
-func newConfigFlags(only ...string) []cli.Flag {
+// ConfigFlags returns the config flags with the given names, or all.
+func ConfigFlags(only ...string) []cli.Flag {
 	const category = "Overrides of the config:"
 	var flags []cli.Flag
 	for _, f := range configFlags {
@@ -73,8 +73,8 @@ func newConfigFlags(only ...string) []cli.Flag {
 	return flags
 }
 
-// overrides returns a function that applies the config flags that were given.
-func overrides(cmd *cli.Command) func(*sharing.Config) error {
+// Overrides returns a function that applies the config flags that were given.
+func Overrides(cmd *cli.Command) func(*sharing.Config) error {
 	return func(config *sharing.Config) error {
 		for _, f := range configFlags {
 			name := strings.Fields(f.names)[0]
@@ -97,54 +97,52 @@ func configOfFlags(cmd *cli.Command) (sharing.Config, error) {
 	if err != nil {
 		return config, err
 	}
-	err = overrides(cmd)(&config)
+	err = Overrides(cmd)(&config)
 	return config, err
 }
 
-// flagsNamed returns flags that several commands have.
-func flagsNamed(names ...string) []cli.Flag {
-	output := text(own, "output", "table", "table or json")
-	output.Aliases = []string{"o"}
+// Flags returns flags that several commands have.
+func Flags(names ...string) []cli.Flag {
 	return slices.DeleteFunc([]cli.Flag{
-		output,
-		text("", "node-name", "", "this node's name in Kubernetes"),
-		text("", "kubeconfig", "", "credentials for the API server (default: the pod's own)"),
-		text(own, "kubelet-root", "/var/lib/kubelet", "the kubelet's directory"),
-		text(own, "cdi-dir", "/var/run/cdi", "where the container runtime reads CDI specs"),
-		text(own, "state-dir", "/var/lib/gpufrac", "the daemon's own directory, at the same path as on the host"),
-		text(own, "proc-root", "/proc", "the host's procfs"),
-		text(own, "host-root", "", "the host's root directory (default: that of process 1)"),
-		&cli.BoolFlag{Name: "gate", Value: true, Usage: "hold waiting pods through the runtime's NRI, where they show no error", Sources: cli.EnvVars(own + "GATE")},
-		text(own, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI socket, as a path on the host"),
-		text(own, "sys-root", "/sys", "the host's sysfs"),
-		text(own, "validations-dir", "", "wait for the GPU Operator's readiness files here, and take the driver's roots from them"),
-		text(own, "metrics-address", ":9400", "where to serve /metrics, /healthz and /readyz"),
-		text(own, "log-level", "info", "debug, info, warn or error"),
+		Text("", "node-name", "", "this node's name in Kubernetes"),
+		Text("", "kubeconfig", "", "credentials for the API server (default: the pod's own)"),
+		Text(Own, "kubelet-root", "/var/lib/kubelet", "the kubelet's directory"),
+		Text(Own, "cdi-dir", "/var/run/cdi", "where the container runtime reads CDI specs"),
+		Text(Own, "state-dir", "/var/lib/gpufrac", "the daemon's own directory, at the same path as on the host"),
+		Text(Own, "proc-root", "/proc", "the host's procfs"),
+		Text(Own, "host-root", "", "the host's root directory (default: that of process 1)"),
+		&cli.BoolFlag{Name: "gate", Value: true, Usage: "hold waiting pods through the runtime's NRI, where they show no error", Sources: cli.EnvVars(Own + "GATE")},
+		Text(Own, "nri-socket", "/var/run/nri/nri.sock", "the runtime's NRI socket, as a path on the host"),
+		Text(Own, "sys-root", "/sys", "the host's sysfs"),
+		Text(Own, "validations-dir", "", "wait for the GPU Operator's readiness files here, and take the driver's roots from them"),
+		Text(Own, "metrics-address", ":9400", "where to serve /metrics, /healthz and /readyz"),
+		Text(Own, "log-level", "info", "debug, info, warn or error"),
 	}, func(f cli.Flag) bool { return !slices.Contains(names, f.Names()[0]) })
 }
 
-// host says where the host's files are. A flag that the command lacks reads as empty.
-func host(cmd *cli.Command) nvml.Host {
+// Host says where the host's files are. A flag that the command lacks reads as empty.
+func Host(cmd *cli.Command) nvml.Host {
 	return nvml.Host{
 		Sys: cmd.String("sys-root"), Proc: cmd.String("proc-root"), Validations: cmd.String("validations-dir"),
 		CDIFeatures: cmd.String("cdi-feature-flags"), CDIDisabledHooks: cmd.String("cdi-disable-hooks"),
 	}
 }
 
-// hostRoot needs no mount, since the daemon shares the host's PID namespace.
-func hostRoot(cmd *cli.Command) string {
+// HostRoot needs no mount, since the daemon shares the host's PID namespace.
+func HostRoot(cmd *cli.Command) string {
 	return cmp.Or(cmd.String("host-root"), filepath.Join(cmd.String("proc-root"), "1/root"))
 }
 
-// nriSocket is empty if the gate is turned off.
-func nriSocket(cmd *cli.Command) string {
+// NRISocket is empty if the gate is turned off.
+func NRISocket(cmd *cli.Command) string {
 	if !cmd.Bool("gate") {
 		return ""
 	}
 	return cmd.String("nri-socket")
 }
 
-func logger(cmd *cli.Command) (*slog.Logger, error) {
+// Logger returns one at the level of --log-level, and makes it client-go's too.
+func Logger(cmd *cli.Command) (*slog.Logger, error) {
 	var level slog.Level
 	if err := level.UnmarshalText([]byte(cmd.String("log-level"))); err != nil {
 		return nil, fmt.Errorf("--log-level: %q is not one of: debug, info, warn, error", cmd.String("log-level"))
@@ -154,26 +152,19 @@ func logger(cmd *cli.Command) (*slog.Logger, error) {
 	return log, nil
 }
 
-func wantsJSON(cmd *cli.Command) (bool, error) {
-	format := cmd.String("output")
-	if format != "table" && format != "json" {
-		return false, fmt.Errorf("--output: %q is not table or json", format)
-	}
-	return format == "json", nil
-}
-
-func noArguments(cmd *cli.Command) error {
+// NoArguments refuses anything but flags.
+func NoArguments(cmd *cli.Command) error {
 	if cmd.Args().Present() {
 		return fmt.Errorf("unexpected argument %q; see %s --help", cmd.Args().First(), cmd.FullName())
 	}
 	return nil
 }
 
-// text returns a string flag. Its variable is its name in capitals, after prefix.
-func text(prefix, name, value, usage string) *cli.StringFlag {
+// Text returns a string flag. Its variable is its name in capitals, after prefix.
+func Text(prefix, name, value, usage string) *cli.StringFlag {
 	variable := prefix + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
 	return &cli.StringFlag{Name: name, Value: value, Usage: usage, Sources: cli.EnvVars(variable)}
 }
 
-// own prefixes the variables of gpufrac's own flags. NVIDIA's and Kubernetes' have none.
-const own = "GPUFRAC_"
+// Own prefixes the variables of gpufrac's own flags. NVIDIA's and Kubernetes' have none.
+const Own = "GPUFRAC_"

@@ -1,4 +1,4 @@
-package main
+package app
 
 import (
 	"cmp"
@@ -27,22 +27,22 @@ func daemonCommand() *cli.Command {
 		Description: `Examples:
    gpufrac daemon --node-name gpu-7 --config-map gpufrac/gpufrac
    gpufrac daemon --config-file /etc/gpufrac.yaml --driver-root /run/nvidia/driver`,
-		Flags: slices.Concat(flagsNamed("node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "host-root", "gate", "nri-socket", "proc-root", "sys-root", "validations-dir", "log-level", "metrics-address"), []cli.Flag{
-			text("", "config-file", "", "a config file to follow"),
-			text(own, "config-map", "", "a ConfigMap of profiles to follow, as `NAMESPACE/NAME`"),
-			text("", "default-config", "", "the key for nodes that have no label and no key of their own"),
-			text(own, "run-dir", "/run/gpufrac", "for files that last until a reboot, at the same path as on the host"),
-			text(own, "interposer-dir", "", "the interposer's files (default: ../lib/gpufrac from this program)"),
-			text(own, "mps-shm-dir", "/dev/shm/gpufrac-mps", "the host directory that gpufrac mps and its clients have as /dev/shm"),
-			&cli.BoolFlag{Name: "node-labels", Value: true, Usage: "keep the labels of GPU Feature Discovery", Sources: cli.EnvVars(own + "NODE_LABELS")},
-			text(own, "ledger-owner", "", "publish the ledger for the controller, beside this pod: `NAMESPACE/NAME/UID`"),
-			text(own, "account-labels", "", "keys of the pod labels to count GPU-seconds by, with commas"),
-			text("", "kubelet-socket", "", "where to register (default: kubelet.sock under --kubelet-root)"),
-			text("", "cdi-feature-flags", "", "for NVIDIA's CDI generator, with commas"),
-			text("", "cdi-disable-hooks", "", "hooks to leave out of CDI specs, with commas, or all"),
-			text("DP_", "disable-healthchecks", "", "XIDs that are no fault, with commas; all turns off ECC and the driver's verdict too"),
-			text("DP_", "enable-healthchecks", "", "XIDs that are a fault in any case, with commas, or all"),
-		}, newConfigFlags()),
+		Flags: slices.Concat(Flags("node-name", "kubeconfig", "kubelet-root", "cdi-dir", "state-dir", "host-root", "gate", "nri-socket", "proc-root", "sys-root", "validations-dir", "log-level", "metrics-address"), []cli.Flag{
+			Text("", "config-file", "", "a config file to follow"),
+			Text(Own, "config-map", "", "a ConfigMap of profiles to follow, as `NAMESPACE/NAME`"),
+			Text("", "default-config", "", "the key for nodes that have no label and no key of their own"),
+			Text(Own, "run-dir", "/run/gpufrac", "for files that last until a reboot, at the same path as on the host"),
+			Text(Own, "interposer-dir", "", "the interposer's files (default: ../lib/gpufrac from this program)"),
+			Text(Own, "mps-shm-dir", "/dev/shm/gpufrac-mps", "the host directory that gpufrac mps and its clients have as /dev/shm"),
+			&cli.BoolFlag{Name: "node-labels", Value: true, Usage: "keep the labels of GPU Feature Discovery", Sources: cli.EnvVars(Own + "NODE_LABELS")},
+			Text(Own, "ledger-owner", "", "publish the ledger for the controller, beside this pod: `NAMESPACE/NAME/UID`"),
+			Text(Own, "account-labels", "", "keys of the pod labels to count GPU-seconds by, with commas"),
+			Text("", "kubelet-socket", "", "where to register (default: kubelet.sock under --kubelet-root)"),
+			Text("", "cdi-feature-flags", "", "for NVIDIA's CDI generator, with commas"),
+			Text("", "cdi-disable-hooks", "", "hooks to leave out of CDI specs, with commas, or all"),
+			Text("DP_", "disable-healthchecks", "", "XIDs that are no fault, with commas; all turns off ECC and the driver's verdict too"),
+			Text("DP_", "enable-healthchecks", "", "XIDs that are a fault in any case, with commas, or all"),
+		}, ConfigFlags()),
 		Action: runDaemon,
 	}
 }
@@ -54,7 +54,7 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 	if cmd.IsSet("kubelet-socket") && cmd.String("kubelet-socket") == "" {
 		return errors.New("--kubelet-socket is empty, but gpufrac cannot run without registering; leave it unset")
 	}
-	log, err := logger(cmd)
+	log, err := Logger(cmd)
 	if err != nil {
 		return err
 	}
@@ -89,21 +89,21 @@ func runDaemon(ctx context.Context, cmd *cli.Command) error {
 	d, err := daemon.New(daemon.Options{
 		RunDir: cmd.String("run-dir"), InterposerDir: cmp.Or(cmd.String("interposer-dir"), filepath.Join(self, "../../lib/gpufrac")),
 		KubeletRoot: cmd.String("kubelet-root"), CDIDir: cmd.String("cdi-dir"), StateDir: cmd.String("state-dir"),
-		KubeletSocket: cmd.String("kubelet-socket"), MPSShm: cmd.String("mps-shm-dir"), Host: host(cmd),
-		HostRoot: hostRoot(cmd), NRISocket: nriSocket(cmd),
+		KubeletSocket: cmd.String("kubelet-socket"), MPSShm: cmd.String("mps-shm-dir"), Host: Host(cmd),
+		HostRoot: HostRoot(cmd), NRISocket: NRISocket(cmd),
 		Health: health, CUDA: []string{"/proc/self/exe", "cuda"}, Labels: cmd.Bool("node-labels"),
-		Config: source, Override: overrides(cmd), Kube: client, Accounts: accounts, Log: log,
+		Config: source, Override: Overrides(cmd), Kube: client, Accounts: accounts, Log: log,
 	})
 	if err != nil {
 		return err
 	}
 
-	server, err := metricsPort.serve(ctx, cmd, d.Handler(version), log)
+	server, err := MetricsPort.Serve(ctx, cmd, d.Handler(cmd.Root().Version), log)
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	log.Info("started", "version", version, "metrics", server.Addr)
+	log.Info("started", "version", cmd.Root().Version, "metrics", server.Addr)
 	return d.Run(ctx)
 }
 
