@@ -11,6 +11,7 @@ SEED ?= 1
 PODS ?= 500
 SCENES ?= all
 DAY ?= 1m
+WITHOUT ?= true
 FUZZTIME ?= 40s
 # make dist builds the plugin for each of these, and an image for each that is Linux.
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64
@@ -169,10 +170,12 @@ bench-cluster: ## Measure deadlines on that cluster (root)
 	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
 	go test -tags $(TAGS),cluster -run '^$$' -bench . -skip Teams -benchtime 5x ./e2e/cluster
 
-bench-teams: ## Play there a week of three teams under Kueue, with fair share and without; a DAY lasts 1m (root)
+# On fewer GPUs a single job moves a team's share of the week by points.
+bench-teams: GPUS = 4
+bench-teams: ## Play there a week of three teams under Kueue, with fair share and, unless WITHOUT=false, without; a DAY lasts 1m (root)
 	hack/tools.sh kueue
-	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3
-	go test -timeout 0 -tags $(TAGS),cluster -run '^$$' -bench Teams -benchtime 1x ./e2e/cluster -teams.day $(DAY) -teams.seed $(SEED)
+	e2e/cluster/cluster.sh running $(BUILD) || $(MAKE) cluster-up NODES=3 GPUS=$(GPUS)
+	go test -timeout 0 -tags $(TAGS),cluster -run '^$$' -bench Teams -benchtime 1x ./e2e/cluster -teams.day $(DAY) -teams.seed $(SEED) -teams.without=$(WITHOUT)
 
 clean: ## Remove what was built, but for the installed tools
 	! e2e/cluster/cluster.sh running

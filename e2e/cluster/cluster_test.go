@@ -14,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -79,16 +80,17 @@ func connectAny(t testing.TB) cluster {
 		c.clear()
 		c.configure("version: v1")
 		c.forgetSpareUnits()
-		c.allocatable("gpu-fraction", 100*gpusPerNode())
+		c.allocatable("gpu-fraction", 100*gpusPerNode(t))
 	})
 	return c
 }
 
-func gpusPerNode() int64 {
+func gpusPerNode(t testing.TB) int64 {
 	if _, err := os.Stat(rig.Path("build/cluster/real-driver")); err == nil {
 		return 1
 	}
-	return 2
+	count, _, _ := strings.Cut(string(must(os.ReadFile(rig.Path("build/cluster/gpus")))(t)), "x")
+	return must(strconv.ParseInt(count, 10, 64))(t)
 }
 
 // dial connects from inside the cluster's network.

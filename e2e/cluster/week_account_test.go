@@ -141,11 +141,17 @@ func (a *weekAccount) figures() (rows [][2]string) {
 	return rows
 }
 
-func weekReport(with, without *weekAccount) error {
-	table := terminal.Table{{"A WEEK OF " + (7 * *weekDay).String(), "WITH THE FEATURES", "WITHOUT"}}
-	others := without.figures()
-	for i, row := range with.figures() {
-		table.Add(row[0], row[1], others[i][1])
+// weekReport takes the week with the features, and then any without.
+func weekReport(gpus int, weeks ...*weekAccount) error {
+	table := terminal.Table{{fmt.Sprintf("A WEEK OF %v ON %d GPUS", 7**weekDay, gpus)}}
+	for _, row := range weeks[0].figures() {
+		table.Add(row[0])
+	}
+	for i, week := range weeks {
+		table[0] = append(table[0], []string{"WITH THE FEATURES", "WITHOUT"}[i])
+		for at, row := range week.figures() {
+			table[at+1] = append(table[at+1], row[1])
+		}
 	}
 	return table.Write(os.Stdout)
 }

@@ -19,6 +19,7 @@ import (
 var (
 	weekDay  = flag.Duration("teams.day", time.Minute, "how long a day of BenchmarkTeams lasts")
 	weekSeed = flag.Uint64("teams.seed", 1, "fixes each team's jobs")
+	weekPair = flag.Bool("teams.without", true, "also play the week without the features")
 )
 
 // weekTeams are those of fair-share.yaml. Each submits nothing on one day.
@@ -28,10 +29,10 @@ var weekTeams = []struct {
 }{{"audio", 1, 1}, {"search", 2, 3}, {"video", 3, 5}}
 
 const (
-	// backlog is how many jobs a team keeps waiting.
-	backlog      = 3
-	urgentPerDay = 2
-	urgentKind   = "urgent"
+	// For every so many GPUs, a team keeps one job waiting, and a day has one urgent job.
+	gpusPerWaitingJob, gpusPerUrgentJob = 2, 3
+
+	urgentKind = "urgent"
 )
 
 // BenchmarkTeams plays a week with fair share, gangs, ageing and minimum run times. It then plays it with none of them, under one
@@ -48,10 +49,17 @@ func BenchmarkTeams(b *testing.B) {
 		c.kubectl("delete jobs --all")
 		c.kubectl("delete --ignore-not-found -f " + fairShareExample)
 	})
+	gpus := c.nodeCount() * int(gpusPerNode(b))
 	c.kubectl("apply -f " + fairShareExample)
+	c.kubectl(fmt.Sprintf(`patch clusterqueue teams --type json -p [{"op":"replace","path":"%s","value":%d}]`,
+		"/spec/resourceGroups/0/flavors/0/resources/0/nominalQuota", 100*gpus))
 	c.upgrade(fmt.Sprintf("--set controller.urgentPriority=1000,controller.minRunTime=%v,controller.ageAfter=%v", 2*hour, 4*hour))
 	c.awaitOneController()
-	with := playWeek(c, true)
+	with := playWeek(c, gpus, true)
+	if !*weekPair {
+		c.must(weekReport(gpus, with))
+		return
+	}
 
 	c.kubectl("delete jobs --all")
 	c.clear()
@@ -60,7 +68,7 @@ func BenchmarkTeams(b *testing.B) {
 	c.kubectl("patch clusterqueue teams --type merge -p " +
 		`{"spec":{"admissionScope":null,"queueingStrategy":"BestEffortFIFO","preemption":{"withinClusterQueue":"LowerPriority"}}}`)
 	c.manage("restart")
-	c.must(weekReport(with, playWeek(c, false)))
+	c.must(weekReport(gpus, with, playWeek(c, gpus, false)))
 }
 
 // A week submits jobs, and has the account of what they get.
@@ -71,7 +79,7 @@ type week struct {
 	random   map[string]*rand.Rand // by team, so that both weeks have the same jobs in the same order
 }
 
-func playWeek(c kueueCluster, features bool) *weekAccount {
+func playWeek(c kueueCluster, gpus int, features bool) *weekAccount {
 	w := week{kueueCluster: c, weekAccount: newWeekAccount(), features: features, random: map[string]*rand.Rand{}}
 	for i, team := range weekTeams {
 		w.random[team.name] = rand.New(rand.NewPCG(*weekSeed, uint64(i)))
@@ -93,11 +101,11 @@ func playWeek(c kueueCluster, features bool) *weekAccount {
 			continue
 		}
 		for _, team := range weekTeams {
-			if int(days) != team.dayOff && waiting[team.name] < backlog {
+			if int(days) != team.dayOff && waiting[team.name] < gpus/gpusPerWaitingJob {
 				w.submitOrdinary(team.name)
 			}
 		}
-		if days*urgentPerDay > float64(urgent)+0.5 {
+		if days*float64(gpus)/gpusPerUrgentJob > float64(urgent)+0.5 {
 			w.submitUrgent(weekTeams[urgent%len(weekTeams)].name)
 			urgent++
 		}
