@@ -5,15 +5,15 @@ import (
 	"time"
 
 	"github.com/prometheus/procfs"
-
-	"gpufrac/internal/daemon"
 )
 
-// idleMemory leaves the plugins alone but for scrapes, and returns the most that each then keeps from one of the daemon's releases to the next.
+const idleFor = 30 * time.Second
+
+// idleMemory leaves the plugins alone for twice that time, but for scrapes, and returns the most that each keeps in the second half.
 func idleMemory(plugins []contender) (resident, anonymous []string, _ error) {
-	time.Sleep(daemon.IdleInterval)
+	time.Sleep(idleFor)
 	most := make([]procfs.ProcStatus, len(plugins))
-	for passed := time.Duration(0); passed <= daemon.IdleInterval; passed += time.Second {
+	for passed := time.Duration(0); passed <= idleFor; passed += time.Second {
 		if passed%scrapeEvery == 0 {
 			if _, err := plugins[0].Daemon.Scrape(); err != nil {
 				return nil, nil, err

@@ -8,12 +8,12 @@ import (
 	"gpufrac/internal/kube"
 )
 
-// IdleInterval is between two releases of memory, on a node that has no GPU pod.
-const IdleInterval = 30 * time.Second
+// idleInterval is between two releases of memory, on a node that has no GPU pod.
+const idleInterval = 10 * time.Second
 
 // releaseWhileIdle leaves a busy daemon alone, since the page faults that follow would delay a turn.
 func (d *Daemon) releaseWhileIdle(ctx context.Context) {
-	ticker := time.NewTicker(IdleInterval)
+	ticker := time.NewTicker(idleInterval)
 	defer ticker.Stop()
 	for {
 		select {

@@ -19,6 +19,9 @@ type Probes interface {
 	Ready() error
 }
 
+// compressFrom is above the size of an idle node's page, so that such a daemon keeps no compressor, which takes a MiB.
+const compressFrom = 64 << 10
+
 // Handler serves /metrics, /healthz and /readyz. A daemon gives it latest, which must not block.
 func Handler(probes Probes, version string, latest func() Snapshot, more ...prometheus.Collector) http.Handler {
 	registry := prometheus.NewRegistry()
@@ -27,7 +30,7 @@ func Handler(probes Probes, version string, latest func() Snapshot, more ...prom
 	}, func() float64 { return 1 })
 	registry.MustRegister(build, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	registry.MustRegister(more...)
-	compressed, _ := gzhttp.NewWrapper(gzhttp.CompressionLevel(gzip.BestSpeed), gzhttp.EnableZstd(false)) // those are valid
+	compressed, _ := gzhttp.NewWrapper(gzhttp.CompressionLevel(gzip.BestSpeed), gzhttp.EnableZstd(false), gzhttp.MinSize(compressFrom)) // those are valid
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", compressed(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", string(expfmt.NewFormat(expfmt.TypeTextPlain)))
