@@ -158,16 +158,15 @@ func TestSlowTheRemediesOfWhyWorkForAResourceThatIsNotOffered(t *testing.T) {
 		}, []string{"No node offers nvidia.com/gpu-memory-gib", "sharing.fractions.offer: [fraction, gib, whole]"}, 2},
 		{"a misspelling", instead("gpu-fractoin: 20"), []string{"No node offers nvidia.com/gpu-fractoin"}, 1},
 		{"no daemon", func(tr *trouble) {
-			const patch = `-n gpufrac patch daemonset gpufrac -p {"spec":{"template":{"spec":{"affinity":%s}}}}`
+			const patch = `-n gpufrac patch daemonset gpufrac -p {"spec":{"updateStrategy":{"type":%q},"template":{"spec":{"affinity":%s}}}}`
 			const notNode1 = `{"nodeAffinity":{"requiredDuringSchedulingIgnoredDuringExecution":{"nodeSelectorTerms":[{"matchExpressions":` +
 				`[{"key":"kubernetes.io/hostname","operator":"NotIn","values":["node1"]}]}]}}}`
 			tr.admin = func() {
-				tr.kubectl(fmt.Sprintf(patch, "null"))
+				tr.kubectl(fmt.Sprintf(patch, "RollingUpdate", "null"))
 				tr.kubectl("-n gpufrac rollout status daemonset/gpufrac")
 			}
 			tr.t.Cleanup(tr.admin)
-			tr.kubectl(fmt.Sprintf(patch, notNode1))
-			tr.kubectl("-n gpufrac rollout status daemonset/gpufrac") // the other nodes get new daemons too
+			tr.kubectl(fmt.Sprintf(patch, "OnDelete", notNode1)) // a new daemon could not come to the other nodes, which are tainted
 			tr.allocatable("gpu-fraction", 0)
 			tr.start()
 		}, []string{"daemon"}, 1},
