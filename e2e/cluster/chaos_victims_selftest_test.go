@@ -132,6 +132,14 @@ func TestChaosDetectsRoomThatGoesAstray(t *testing.T) {
 		"a known pod has it":     {[]podHistory{v, preemptorOn(0, 110), ran("x", 0, 102, 109, urgentSince(80))}, "room went to x", ""},
 		"a later pod has it":     {[]podHistory{v, preemptorOn(0, 110), ran("x", 0, 102, 109, urgentSince(101))}, "", "came later"},
 	})
+
+	member := labelled(gangLabel, "g")
+	gang := []podHistory{v, preemptorOn(1, 102, member), ran("fellow", 2, 102, 107, member)}
+	checkVictims(t, evidence{}, map[string]victimCase{
+		"a gang takes free GPUs":      {gang, "which took GPU [1]", ""},
+		"a fellow's GPU comes free":   {append(gang, ran("x", 2, 1, 101)), "", "other room"},
+		"a GPU comes free for nobody": {append(gang, ran("x", 3, 1, 101)), "which took GPU [1]", ""},
+	})
 }
 
 func TestChaosDetectsBrokenBudgets(t *testing.T) {

@@ -210,13 +210,19 @@ func (e evidence) judgeRoom(victim podHistory, verb, name string, at time.Time) 
 	return violated(victim, "was %s from GPU %v for %s, which took GPU %v", verb, victim.seen.gpus, name, preemptor.seen.gpus)
 }
 
-// roomOpened reports whether a pod left the GPUs on which a preemptor ran, between two times. With victims, it may have been made to.
+// roomOpened reports whether a pod left the GPUs on which a preemptor or its gang ran, between two times. With victims, it may have been made to.
 func (e evidence) roomOpened(preemptor podHistory, from, to time.Time, victims bool) bool {
 	// A daemon frees a pod's room a sample or two after the pod has ended.
 	from = from.Add(-3 * watchLag)
 	to = to.Add(watchLag)
+	room := preemptor.seen
+	for _, other := range e.histories {
+		if preemptor.gang() != "" && other.gang() == preemptor.gang() && other.node() == preemptor.node() {
+			room.gpus = slices.Concat(room.gpus, other.seen.gpus)
+		}
+	}
 	_, found := e.neighbour(preemptor, func(other podHistory) bool {
-		if other.bound.IsZero() || other.seen.gpus != nil && !other.seen.sharesGPU(preemptor.seen) {
+		if other.bound.IsZero() || other.seen.gpus != nil && !other.seen.sharesGPU(room) {
 			return false
 		}
 		left := inRange(other.ended, from, to) || inRange(other.seen.last, from, to)
