@@ -184,10 +184,15 @@ func (c cluster) configure(config string) {
 
 func (c cluster) allocatable(resource string, want int64) {
 	c.t.Helper()
+	c.allocatableOn("node1", resource, want)
+}
+
+func (c cluster) allocatableOn(name, resource string, want int64) {
+	c.t.Helper()
 	c.await(func() error {
-		node := must(c.CoreV1().Nodes().Get(c.ctx, "node1", meta.GetOptions{}))(c.t)
+		node := must(c.CoreV1().Nodes().Get(c.ctx, name, meta.GetOptions{}))(c.t)
 		got := node.Status.Allocatable[core.ResourceName("nvidia.com/"+resource)]
-		return rig.Want(got.Value() == want, "the node has %s of %s, want %d", &got, resource, want)
+		return rig.Want(got.Value() == want, "%s has %s of %s, want %d", name, &got, resource, want)
 	})
 }
 

@@ -33,6 +33,8 @@ func (c cluster) forgetSpareUnits() {
 			ready := len(pods) == 1 && pods[0].DeletionTimestamp == nil && conditionOf(&pods[0], core.PodReady).Status == core.ConditionTrue
 			return rig.Want(ready, "%s has no daemon that is ready", node)
 		})
+		// Until the kubelet reports that, the scheduler would send pods for units that have gone.
+		c.allocatableOn(node, "gpu-fraction", 100*gpusPerNode(c.t))
 	}
 }
 
