@@ -40,3 +40,21 @@ func TestAMemberIsToldWhatItsGangWaitsFor(t *testing.T) {
 		}
 	}
 }
+
+func TestANominatedMemberIsToldThatPodsLeaveOnlyIfItsGangPreempts(t *testing.T) {
+	for preempts, want := range map[bool]string{
+		true:  "Nothing: other pods are leaving node1 for it.",
+		false: waitForPods,
+	} {
+		f := boundPod()
+		f.Pod.Spec.NodeName = ""
+		f.Pod.Status = core.PodStatus{Phase: core.PodPending, NominatedNodeName: "node1", Conditions: []core.PodCondition{
+			{Type: core.PodScheduled, Status: core.ConditionFalse, Reason: core.PodReasonUnschedulable, Message: "0/1 nodes are available"},
+		}}
+		status, _ := json.Marshal(v1.GangStatus{Version: 1, UID: string(f.Pod.UID), Step: v1.GangGathering, Node: "node1", Preempts: preempts})
+		f.Pod.Annotations = map[string]string{"pod-group-name": "g", v1.AnnotationGangStatus: string(status)}
+		if got := strings.Join(f.Explain().Do, " "); got != want {
+			t.Errorf("with preempts %v: got %q, want %q", preempts, got, want)
+		}
+	}
+}

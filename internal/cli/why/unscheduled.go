@@ -35,7 +35,7 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 	told := readVerdict(f.Pod.Status.Conditions[at].Message)
 	a.because("the scheduler says: %s", told.text)
 	if node := f.Pod.Status.NominatedNodeName; node != "" {
-		a.do("Nothing: other pods are leaving %s for it.", node)
+		explainNomination(a, p, node)
 		return
 	}
 	if f.Policies.explainClaims(a, told.text) || explainInvalid(a, p) {
@@ -53,6 +53,16 @@ func (f Facts) explainUnscheduled(a *Answer, p *cluster.Pod) {
 		return
 	}
 	told.advise(a, f, p)
+}
+
+// explainNomination tells a preemptor from a member that is only meant for the node where it is nearest to fitting.
+func explainNomination(a *Answer, p *cluster.Pod, node string) {
+	if gang := p.Request.Gang.Status; gang.Node == node && !gang.Preempts {
+		a.because("it is meant for %s, and gpufrac preempts nobody for it", node)
+		a.do(waitForPods)
+		return
+	}
+	a.do("Nothing: other pods are leaving %s for it.", node)
 }
 
 // explainQueue is for a pod of Volcano's or KAI's, and reports whether that is the whole answer. No remedy can be tried against their queues.
