@@ -44,6 +44,10 @@ const (
 
 func (l podHistory) gang() string { return l.pod.Labels[gangLabel] }
 
+func (l podHistory) inGangWith(other podHistory) bool {
+	return l.gang() != "" && other.gang() == l.gang()
+}
+
 // gangOf returns the nth gang.
 func (p plan) gangOf(n int) (members []*core.Pod) {
 	d := p.dice(5, n)

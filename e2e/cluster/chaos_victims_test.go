@@ -168,7 +168,7 @@ func (e evidence) judgeRoom(victim podHistory, verb, name string, at time.Time) 
 	}
 	// A gang's members are alike, so their node may deal the GPUs among them afresh.
 	if fellow, found := e.neighbour(victim, func(other podHistory) bool {
-		return preemptor.gang() != "" && other.gang() == preemptor.gang() && other.seen.sharesGPU(victim.seen)
+		return preemptor.inGangWith(other) && other.seen.sharesGPU(victim.seen)
 	}); found {
 		preemptor = fellow
 	}
@@ -217,7 +217,7 @@ func (e evidence) roomOpened(preemptor podHistory, from, to time.Time, victims b
 	to = to.Add(watchLag)
 	room := preemptor.seen
 	for _, other := range e.histories {
-		if preemptor.gang() != "" && other.gang() == preemptor.gang() && other.node() == preemptor.node() {
+		if preemptor.inGangWith(other) && other.node() == preemptor.node() {
 			room.gpus = slices.Concat(room.gpus, other.seen.gpus)
 		}
 	}
